@@ -1,0 +1,28 @@
+/* Allocation in the heapattach command. Running out of memory ends it with status 3, which no target notices. */
+#pragma once
+
+#include <stddef.h>
+
+#define LENGTH_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+void *xcalloc(size_t count, size_t size);
+void *xreallocarray(void *items, size_t count, size_t size);
+char *xstrdup(const char *text);
+__attribute__((format(printf, 1, 2))) char *xasprintf(const char *format, ...);
+
+/* A growable array. All zeroes is an empty one; free(array.items) releases it. */
+#define ARRAY(type)             \
+    struct {                    \
+        type *items;            \
+        size_t count, capacity; \
+    }
+
+#define ARRAY_PUSH(array, ...)                                                                       \
+    do {                                                                                             \
+        if ((array)->count == (array)->capacity)                                                     \
+            (array)->items = array_grow((array)->items, &(array)->capacity, sizeof *(array)->items); \
+        (array)->items[(array)->count] = (__VA_ARGS__);                                              \
+        (array)->count++;                                                                            \
+    } while (0)
+
+void *array_grow(void *items, size_t *capacity, size_t size);

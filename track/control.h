@@ -1,0 +1,34 @@
+/* What the heapattach command asks of the library, on a thread that it has borrowed from the target. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/syscall.h>
+
+/* Changes with the layout of anything that the command and the library share. */
+enum { CONTROL_VERSION = 1 };
+
+/* The names of the memfds, as /proc/PID/maps and /proc/PID/fd show them after "/memfd:". */
+#define LIBRARY_MEMFD_NAME "libheapattach.so"
+#define CHANNEL_MEMFD_NAME "heapattach"
+
+enum control_operation {
+    /* Creates and maps the channel. Returns its descriptor, which the caller closes in the target. */
+    CONTROL_OPEN,
+    /* Installs the hooks. The caller has filled in the channel's settings. */
+    CONTROL_START,
+    /* Restores every slot and releases the channel, unless a live recorder still has it on. */
+    CONTROL_STOP,
+};
+
+/*
+ * Returns a negative errno on failure: EPROTO for another version, EBUSY while a live recorder has the channel, and
+ * EAGAIN when another thread is in the way and the call should be repeated. It keeps errno and a pending dlerror,
+ * allocates nothing, uses under 4 KiB of stack, and takes the loader's list lock (dl_iterate_phdr).
+ */
+#define CONTROL_SYMBOL "heapattach_control"
+long heapattach_control(long version, long operation);
+
+/* Every system call that the library makes in an attached target, for judging a seccomp filter. */
+#define LIBRARY_SYSCALLS                                                                                               \
+    SYS_memfd_create, SYS_ftruncate, SYS_fcntl, SYS_close, SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise, SYS_futex, \
+        SYS_getpid, SYS_gettid, SYS_prctl, SYS_rt_sigprocmask, SYS_clock_gettime
