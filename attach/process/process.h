@@ -1,0 +1,60 @@
+/* Another process, seen through /proc without disturbing it. Once it is open, any thread may use it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "attach/base/error.h"
+#include "attach/base/memory.h"
+
+/* The descriptors pin the process and its program, so that a reused pid is never taken for it. */
+struct process {
+    pid_t pid;
+    char name[64];       /* Chosen by the process: escape it before showing it. */
+    uint64_t start_time; /* In clock ticks since boot. With the pid, it names the process for good. */
+    uid_t uid;           /* Effective. */
+    gid_t gid;
+    int directory; /* /proc/PID */
+    int memory;    /* The address space of the program that ran at process_open(). */
+};
+
+enum process_state { PROCESS_RUNNING, PROCESS_EXITED, PROCESS_EXECED };
+
+typedef ARRAY(pid_t) pid_array;
+
+/*
+ * A thread id opens its process. Succeeds only for a caller who may trace it; otherwise the error has the cause and
+ * the remedy, and `pid` and `name` are filled in as far as known, for the caller's "cannot attach to" context.
+ */
+bool process_open(struct process *process, pid_t pid, struct error *error);
+void process_close(struct process *process);
+
+/* One system call while the process runs. After an exec, open the process again. */
+enum process_state process_state(const struct process *process);
+
+/* The caller frees these. Arguments are joined by spaces. Both fall back on the name. */
+char *process_command_line(const struct process *process);
+char *process_executable_path(const struct process *process);
+
+/* In bytes; 0 once the process has gone. */
+uint64_t process_resident_size(const struct process *process);
+
+/* Copies all `size` bytes or fails. */
+bool process_read(const struct process *process, uint64_t address, void *buffer, size_t size);
+
+/* These return a close-on-exec descriptor, or -1 with errno set. They work after the main thread has exited. */
+int process_open_entry(const struct process *process, const char *name, int flags); /* /proc/PID/NAME */
+int process_open_root(const struct process *process);                               /* O_PATH */
+int process_open_descriptor(const struct process *process, int descriptor);         /* One of its memfds, O_RDWR */
+
+/* These append to the array. Descendants come parents first, without zombies. */
+void process_list_threads(const struct process *process, pid_array *threads);
+void process_list_descendants(const struct process *process, pid_array *descendants);
+
+/* Our pid for the process or descendant to which getpid() returns `own_pid`, or 0. */
+pid_t process_translate_pid(const struct process *process, pid_t own_pid);
+
+/* Says which allocations no hook can see, or returns NULL when nothing is known to be missed. The caller frees it. */
+char *process_find_blind_spots(const struct process *process);
