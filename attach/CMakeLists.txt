@@ -1,8 +1,38 @@
+include(dependencies.cmake)
+
 # One static library a folder. A folder uses only those that it names, and they stand above it.
 function(heapattach_component name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c ${name}/${CMAKE_SYSTEM_PROCESSOR}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/main\\.c$")
   add_library(${name} STATIC ${sources})
-  target_link_libraries(${name} PUBLIC ${ARGN})
+  target_link_libraries(${name} PUBLIC sanitizers ${ARGN})
+  target_link_libraries(components INTERFACE ${name})
 endfunction()
 
-heapattach_component(base bsd)
+# Gives a component the bytes of a file, for EMBEDDED_FILE(symbol). Further arguments are the targets that make it.
+function(heapattach_embed component symbol file)
+  get_filename_component(file ${file} ABSOLUTE)
+  configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/embed.S.in ${symbol}.S @ONLY)
+  set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/${symbol}.S PROPERTIES OBJECT_DEPENDS ${file})
+  target_sources(${component} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.S)
+  if(ARGN)
+    add_dependencies(${component} ${ARGN})
+  endif()
+endfunction()
+
+# Only components take these flags: the library must load into programs that have no sanitizer.
+add_library(sanitizers INTERFACE)
+if(HEAPATTACH_SANITIZE)
+  target_compile_options(sanitizers INTERFACE -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_link_options(sanitizers INTERFACE -fsanitize=address,undefined)
+endif()
+
+add_library(components INTERFACE)
+heapattach_component(base dep::bsd)
+
+# The command line stands on all the others.
+get_target_property(other_components components INTERFACE_LINK_LIBRARIES)
+heapattach_component(cli ${other_components})
+
+add_executable(heapattach cli/main.c)
+target_link_libraries(heapattach PRIVATE cli)

@@ -1,0 +1,22 @@
+# The product builds without the test tools. Their absence then fails ctest, so that it cannot pass by testing nothing.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(cmocka QUIET IMPORTED_TARGET cmocka)
+if(NOT cmocka_FOUND)
+  message(STATUS "Unit tests are not built: libcmocka-dev is missing")
+  add_test(NAME libcmocka-dev_is_installed COMMAND ${PKG_CONFIG_EXECUTABLE} --print-errors cmocka)
+else()
+  file(GLOB unit_tests CONFIGURE_DEPENDS unit/*_test.c)
+  foreach(source IN LISTS unit_tests)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    target_link_libraries(${name} PRIVATE components PkgConfig::cmocka)
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 120)
+  endforeach()
+endif()
+
+# The system's Python is the one that sees the distribution's pytest.
+find_program(HEAPATTACH_PYTHON python3 HINTS /usr/bin)
+add_test(NAME end_to_end COMMAND ${HEAPATTACH_PYTHON} -m pytest -n 2 ${CMAKE_CURRENT_SOURCE_DIR}/e2e)
+set_tests_properties(end_to_end PROPERTIES ENVIRONMENT HEAPATTACH_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 1800)
