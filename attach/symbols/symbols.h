@@ -1,0 +1,46 @@
+/* Names for code addresses, from ELF symbols and DWARF.
+ *
+ * Every function may be called from any thread. Opening is cheap and never waits for a lookup: a file is parsed
+ * by its first lookup, which can be slow. Lookups in one file take turns; different files are independent. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* The files opened so far. One build is read once, however many processes map it. */
+struct symbol_cache;
+struct symbol_file;
+
+/* Everything here is copied, and the descriptors are duplicated or taken as said. */
+struct symbol_source {
+    int fd;                  /* The module's image, which the cache takes; or -1 to look for `path` under the root. */
+    int root_fd;             /* The target's root folder or a sysroot, which the caller keeps; or -1 for our own. */
+    const char *path;        /* As the target names it. */
+    const uint8_t *build_id; /* What the target has mapped. Files of another build give no names. */
+    size_t build_id_size;    /* 0 when it is unknown. */
+};
+
+/* The strings live as long as the cache. */
+struct symbol_frame {
+    const char *function; /* Demangled, or NULL. */
+    const char *file;     /* Absolute where the debug information allows, or NULL. */
+    unsigned line;        /* Or 0. */
+};
+
+/* Enough frames for any one address in practice. */
+enum { SYMBOL_MAX_FRAMES = 64 };
+
+/* `debug_dirs` are folders of our own file system to search for modules and their debug files. They are copied. */
+struct symbol_cache *symbol_cache_create(const char *const *debug_dirs, size_t debug_dir_count);
+void symbol_cache_destroy(struct symbol_cache *cache);
+
+/* Never fails: a file that is missing or malformed just has no names. The result belongs to the cache. */
+struct symbol_file *symbol_file_open(struct symbol_cache *cache, const struct symbol_source *source);
+
+/* Reads the file's tables now, so that a spare thread can take that cost from the first lookup. */
+void symbol_file_preload(struct symbol_file *file);
+
+/* Names the instruction at `address`, which is the address in the process minus the module's load bias; for a return
+ * address, subtract 1 as well. Frames run from the innermost inlined function to the real one, which is kept when
+ * there are more than `max_frames`. Returns their number, 0 when nothing is known. */
+size_t symbol_file_lookup(struct symbol_file *file, uint64_t address, struct symbol_frame *frames, size_t max_frames);
