@@ -16,6 +16,7 @@ add_compile_definitions(_GNU_SOURCE HEAPATTACH_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wconversion $<$<BOOL:${HEAPATTACH_WERROR}>:-Werror>)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
+add_subdirectory(track)
 add_subdirectory(attach)
 
 enable_testing()

@@ -29,6 +29,7 @@ endif()
 
 add_library(components INTERFACE)
 heapattach_component(base dep::bsd)
+heapattach_component(ledger base track)
 
 # The command line stands on all the others.
 get_target_property(other_components components INTERFACE_LINK_LIBRARIES)

@@ -31,4 +31,4 @@ long heapattach_control(long version, long operation);
 /* Every system call that the library makes in an attached target, for judging a seccomp filter. */
 #define LIBRARY_SYSCALLS                                                                                               \
     SYS_memfd_create, SYS_ftruncate, SYS_fcntl, SYS_close, SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise, SYS_futex, \
-        SYS_getpid, SYS_gettid, SYS_prctl, SYS_rt_sigprocmask, SYS_clock_gettime
+        SYS_getpid, SYS_gettid, SYS_prctl, SYS_rt_sigprocmask, SYS_clock_gettime, SYS_munlock, SYS_tgkill

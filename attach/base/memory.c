@@ -6,26 +6,24 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void *checked(void *block)
+void out_of_memory(void)
 {
-    if (!block)
-        errx(3, "out of memory");
-    return block;
+    errx(3, "out of memory");
 }
 
 void *xcalloc(size_t count, size_t size)
 {
-    return checked(calloc(count ? count : 1, size));
+    return xchecked(calloc(count ? count : 1, size));
 }
 
 void *xreallocarray(void *items, size_t count, size_t size)
 {
-    return checked(reallocarray(items, count ? count : 1, size));
+    return xchecked(reallocarray(items, count ? count : 1, size));
 }
 
 char *xstrdup(const char *text)
 {
-    return checked(strdup(text));
+    return xchecked(strdup(text));
 }
 
 char *xasprintf(const char *format, ...)
@@ -35,7 +33,7 @@ char *xasprintf(const char *format, ...)
     va_start(arguments, format);
     int length = vasprintf(&text, format, arguments);
     va_end(arguments);
-    return checked(length < 0 ? NULL : text);
+    return xchecked(length < 0 ? NULL : text);
 }
 
 void *array_grow(void *items, size_t *capacity, size_t size)

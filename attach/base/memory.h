@@ -5,6 +5,15 @@
 
 #define LENGTH_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+_Noreturn void out_of_memory(void);
+
+static inline void *xchecked(void *block)
+{
+    if (!block)
+        out_of_memory();
+    return block;
+}
+
 void *xcalloc(size_t count, size_t size);
 void *xreallocarray(void *items, size_t count, size_t size);
 char *xstrdup(const char *text);

@@ -1,0 +1,49 @@
+/* System calls for code in a target. Unlike libc's, they leave errno alone, and no one can cancel or interpose them. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/syscall.h>
+
+#ifdef __x86_64__
+#include "track/x86_64/cpu.h"
+#else
+#error "heapattach supports x86-64 only"
+#endif
+
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+/* Returns a negative errno on failure. */
+#define SYSCALL(...) SYSCALL_PADDED(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+#define SYSCALL_PADDED(number, a, b, c, d, e, f, ...) \
+    cpu_syscall(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+
+enum { NS_PER_MS = 1000000, NS_PER_SECOND = 1000000000 };
+
+static inline uintptr_t page_start(uintptr_t address)
+{
+    return address & -(uintptr_t)PAGE_BYTES;
+}
+
+/* Zeroed pages that take memory only once touched, or NULL. */
+void *pages_map(size_t size);
+/* The first `size` bytes of a shared file, or NULL. */
+void *pages_map_file(int fd, size_t size);
+void pages_unmap(void *pages, size_t size);
+/* Makes room for `size` bytes and keeps the contents. The pages may move. */
+bool pages_reserve(void *pages_pointer, size_t *capacity, size_t size);
+
+/* These ask the kernel, so they never fault. */
+bool address_is_readable(uintptr_t address);
+bool address_is_writable(uintptr_t address);
+
+/* The word may be shared between processes. */
+void futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t timeout_ns);
+void futex_wake(_Atomic uint32_t *word, int count);
+
+uint64_t monotonic_ns(void);
+
+/* Reads the start of a file as a string, which is empty on failure, and returns its length. */
+size_t file_read_start(const char *path, char *text, size_t size);

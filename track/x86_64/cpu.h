@@ -1,0 +1,78 @@
+/* All that track/ and inject/ know of the CPU. Another CPU gets a folder with a file of this name. */
+#pragma once
+
+#include <elf.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/ucontext.h>
+
+enum {
+    PAGE_BYTES = 4096,
+    CACHE_LINE = 64,
+
+    DWARF_FP = 6,
+    DWARF_SP = 7,
+    DWARF_RETURN_ADDRESS = 16,
+
+    RELOCATION_CALL = R_X86_64_JUMP_SLOT,
+    RELOCATION_ADDRESS = R_X86_64_GLOB_DAT,
+    RELOCATION_DATA = R_X86_64_64,
+
+    /* Where a signal frame keeps the interrupted registers, counted from the stack pointer of its trampoline. */
+    SIGNAL_FRAME_IP = offsetof(ucontext_t, uc_mcontext.gregs[REG_RIP]),
+    SIGNAL_FRAME_SP = offsetof(ucontext_t, uc_mcontext.gregs[REG_RSP]),
+    SIGNAL_FRAME_FP = offsetof(ucontext_t, uc_mcontext.gregs[REG_RBP]),
+};
+
+/* The kernel's name for the clock that cpu_counter() reads. */
+#define CPU_COUNTER_CLOCKSOURCE "tsc"
+
+/* The registers that unwinding follows. */
+struct registers {
+    uintptr_t ip, sp, fp;
+};
+
+/* Those of the function that called the one this is written in, as they will be on return. */
+#define CALLER_REGISTERS()                                                \
+    ((struct registers){.ip = (uintptr_t)__builtin_return_address(0),     \
+                        .sp = (uintptr_t)__builtin_frame_address(0) + 16, \
+                        .fp = *(uintptr_t *)__builtin_frame_address(0)})
+
+/* Waits for all earlier loads, then reads a counter that all CPUs share. */
+static inline uint64_t cpu_counter(uint32_t *cpu)
+{
+    uint32_t low, high, cpu_and_node;
+    __asm__ volatile("rdtscp" : "=a"(low), "=d"(high), "=c"(cpu_and_node) : : "memory");
+    *cpu = cpu_and_node & 0xfff;
+    return (uint64_t)high << 32 | low;
+}
+
+/* Zero, but not before `value` is known: added to an address, it holds that load back at no cost. */
+static inline uint64_t cpu_zero_after(uint64_t value)
+{
+    __asm__("and $0, %0" : "+r"(value));
+    return value;
+}
+
+static inline void cpu_prefetch_for_writing(const void *address)
+{
+    __asm__("prefetchw %a0" : : "p"(address));
+}
+
+/* glibc keeps this block at the top of the stack of every thread but the first. */
+static inline uintptr_t cpu_thread_pointer(void)
+{
+    uintptr_t pointer;
+    __asm__("mov %%fs:0, %0" : "=r"(pointer));
+    return pointer;
+}
+
+static inline long cpu_syscall(long number, long a, long b, long c, long d, long e, long f)
+{
+    register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
+    __asm__ volatile("syscall"
+                     : "+a"(number)
+                     : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+                     : "rcx", "r11", "memory");
+    return number;
+}
