@@ -16,6 +16,10 @@ else()
   endforeach()
 endif()
 
+add_executable(symbolize tools/symbolize.c)
+set_target_properties(symbolize PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(symbolize PRIVATE symbols)
+
 # The system's Python is the one that sees the distribution's pytest.
 find_program(HEAPATTACH_PYTHON python3 HINTS /usr/bin)
 add_test(NAME end_to_end COMMAND ${HEAPATTACH_PYTHON} -m pytest -n 2 ${CMAKE_CURRENT_SOURCE_DIR}/e2e)

@@ -1,0 +1,39 @@
+/* One mapped ELF file, which may be malformed, and which its owner may rewrite at any time. */
+#pragma once
+
+#include <gelf.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+struct build_id {
+    size_t size; /* 0 when there is none. */
+    uint8_t bytes[64];
+};
+
+/* A missing id, a failure's negative size and an absurdly long id all give none. */
+struct build_id build_id_make(const void *bytes, ssize_t size);
+bool build_id_equal(const struct build_id *a, const struct build_id *b);
+
+struct elf_file {
+    int fd;
+    Elf *elf;
+    struct stat status; /* When it was opened. */
+    struct build_id build_id;
+};
+
+/* Takes the descriptor, which may be -1. Returns NULL unless it is a regular ELF file. */
+struct elf_file *elf_file_create(int fd);
+
+/* These three take NULL too. */
+void elf_file_destroy(struct elf_file *file);
+bool elf_file_has_dwarf(const struct elf_file *file);
+
+/* The mapping of a file that was overwritten in place holds another build, or raises SIGBUS. */
+bool elf_file_changed(const struct elf_file *file);
+
+/* Fills in the header and returns the section's name, which is empty for a malformed one. */
+const char *elf_file_section_name(const struct elf_file *file, Elf_Scn *section, GElf_Shdr *header);
+
+/* Returns NULL unless the section has contents. */
+Elf_Scn *elf_file_section(const struct elf_file *file, const char *name);
