@@ -14,10 +14,11 @@ static inline void *xchecked(void *block)
     return block;
 }
 
-void *xcalloc(size_t count, size_t size);
+/* The labels keep the linker from taking libiberty's functions of the same names for these. */
+void *xcalloc(size_t count, size_t size) __asm__("memory_calloc");
 void *xreallocarray(void *items, size_t count, size_t size);
-char *xstrdup(const char *text);
-__attribute__((format(printf, 1, 2))) char *xasprintf(const char *format, ...);
+char *xstrdup(const char *text) __asm__("memory_strdup");
+__attribute__((format(printf, 1, 2))) char *xasprintf(const char *format, ...) __asm__("memory_asprintf");
 
 /* A growable array. All zeroes is an empty one; free(array.items) releases it. */
 #define ARRAY(type)             \
