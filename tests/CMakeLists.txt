@@ -1,3 +1,5 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 # The product builds without the test tools. Their absence then fails ctest, so that it cannot pass by testing nothing.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(cmocka QUIET IMPORTED_TARGET cmocka)
@@ -9,15 +11,15 @@ else()
   foreach(source IN LISTS unit_tests)
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
-    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
     target_link_libraries(${name} PRIVATE components PkgConfig::cmocka)
     add_test(NAME ${name} COMMAND ${name})
     set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 120)
   endforeach()
 endif()
 
+add_executable(demo_service demo/service.c)
+
 add_executable(symbolize tools/symbolize.c)
-set_target_properties(symbolize PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(symbolize PRIVATE symbols)
 
 # The system's Python is the one that sees the distribution's pytest.
