@@ -124,22 +124,15 @@ static bool store_choice(const struct option_spec *option, const char *text, con
     return false;
 }
 
-static bool store_number(const struct option_spec *option, const char *text, uint64_t *field, struct error *error)
+static bool store_number(const struct option_spec *option, bool (*parse)(const char *, uint64_t *),
+                         const char *expected, const char *text, uint64_t *field, struct error *error)
 {
-    static const struct {
-        bool (*parse)(const char *text, uint64_t *value);
-        const char *expected;
-    } kinds[] = {
-        [OPTION_SIZE] = {units_parse_size, "a size such as 512, 64k, 1.5M or 2GiB"},
-        [OPTION_TIME] = {units_parse_time, "a time such as 250ms, 30s, 5m or 2h"},
-        [OPTION_COUNT] = {units_parse_count, "a whole number"},
-    };
     uint64_t bound;
-    if (!kinds[option->kind].parse(text, field))
-        return error_set(error, "--%s needs %s, not '%s'", option->name, kinds[option->kind].expected, text);
-    if (option->least && kinds[option->kind].parse(option->least, &bound) && *field < bound)
+    if (!parse(text, field))
+        return error_set(error, "--%s needs %s, not '%s'", option->name, expected, text);
+    if (option->least && parse(option->least, &bound) && *field < bound)
         return error_set(error, "--%s must be at least %s, not %s", option->name, option->least, text);
-    if (option->most && kinds[option->kind].parse(option->most, &bound) && *field > bound)
+    if (option->most && parse(option->most, &bound) && *field > bound)
         return error_set(error, "--%s must be at most %s, not %s", option->name, option->most, text);
     return true;
 }
@@ -163,7 +156,11 @@ bool option_store(const struct option_spec *option, const char *text, struct arg
         return true;
     case OPTION_CHOICE:
         return store_choice(option, text, field, error);
+    case OPTION_SIZE:
+        return store_number(option, units_parse_size, "a size such as 512, 64k, 1.5M or 2GiB", text, field, error);
+    case OPTION_TIME:
+        return store_number(option, units_parse_time, "a time such as 250ms, 30s, 5m or 2h", text, field, error);
     default:
-        return store_number(option, text, field, error);
+        return store_number(option, units_parse_count, "a whole number", text, field, error);
     }
 }
