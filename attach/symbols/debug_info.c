@@ -1,6 +1,7 @@
 #include "attach/symbols/debug_info.h"
 
 #include "attach/symbols/debug_sections.h"
+#include "attach/symbols/line_program.h"
 #include "attach/symbols/scopes.h"
 
 #include <dwarf.h>
@@ -26,6 +27,7 @@ struct code_unit {
 
 struct debug_info {
     struct debug_sections own, shared;
+    const Elf_Data *line_programs;
     struct names *names;
     ARRAY(struct code_unit) code_units;
     range_index code;
@@ -57,6 +59,7 @@ struct debug_info *debug_info_create(struct elf_file *file, struct elf_file *sha
     }
     if (shared)
         dwarf_setalt(info->own.dwarf, info->shared.dwarf);
+    info->line_programs = elf_getdata(elf_file_section(file, ".debug_line"), NULL);
     /* .debug_aranges would be quicker to read, but clang leaves its units out of it. */
     Dwarf_Die entry;
     for (Dwarf_CU *unit = NULL; dwarf_get_units(info->own.dwarf, unit, &unit, NULL, NULL, &entry, NULL) == 0;)
@@ -184,16 +187,43 @@ static const char *function_name(struct debug_info *info, struct scope *scope, c
     return qualified_name(info, &scope->entry, 0);
 }
 
+static const char *source_file(struct debug_info *info, struct code_unit *unit, size_t number)
+{
+    Dwarf_Files *files;
+    if (dwarf_getsrcfiles(&unit->entry, &files, NULL) != 0)
+        return NULL;
+    return names_source_path(info->names, unit->directory, dwarf_filesrc(files, number, NULL, NULL));
+}
+
 static void describe(struct debug_info *info, struct code_unit *unit, struct scope *scope, const char *symbol)
 {
     scope->is_described = true;
     scope->function = function_name(info, scope, symbol);
     Dwarf_Word number;
-    Dwarf_Files *files;
     if (number_attribute(&scope->entry, DW_AT_call_line, &number))
         scope->call_line = (unsigned)number;
-    if (number_attribute(&scope->entry, DW_AT_call_file, &number) && dwarf_getsrcfiles(&unit->entry, &files, NULL) == 0)
-        scope->call_file = names_source_path(info->names, unit->directory, dwarf_filesrc(files, number, NULL, NULL));
+    if (number_attribute(&scope->entry, DW_AT_call_file, &number))
+        scope->call_file = source_file(info, unit, number);
+}
+
+static struct symbol_frame source_position(struct debug_info *info, struct code_unit *unit, uint64_t address)
+{
+    const Elf_Data *programs = info->line_programs;
+    Dwarf_Word offset;
+    if (address <= unit->scopes->discarded_end && programs && programs->d_buf &&
+        number_attribute(&unit->entry, DW_AT_stmt_list, &offset) && offset < programs->d_size) {
+        struct line_row row;
+        if (!line_program_find((const uint8_t *)programs->d_buf + offset, programs->d_size - offset, address, &row))
+            return (struct symbol_frame){0};
+        return (struct symbol_frame){.file = source_file(info, unit, row.file), .line = (unsigned)row.line};
+    }
+    Dwarf_Line *row = dwarf_getsrc_die(&unit->entry, address);
+    int line;
+    if (dwarf_lineno(row, &line) != 0)
+        return (struct symbol_frame){0};
+    return (struct symbol_frame){.file =
+                                     names_source_path(info->names, unit->directory, dwarf_linesrc(row, NULL, NULL)),
+                                 .line = (unsigned)line};
 }
 
 size_t debug_info_lookup(struct debug_info *info, uint64_t address, const char *symbol, struct symbol_frame *frames,
@@ -202,13 +232,7 @@ size_t debug_info_lookup(struct debug_info *info, uint64_t address, const char *
     struct code_unit *unit = code_unit_at(info, address);
     if (!unit)
         return 0;
-    struct symbol_frame frame = {0};
-    Dwarf_Line *row = dwarf_getsrc_die(&unit->entry, address);
-    int line;
-    if (dwarf_lineno(row, &line) == 0) {
-        frame.file = names_source_path(info->names, unit->directory, dwarf_linesrc(row, NULL, NULL));
-        frame.line = (unsigned)line;
-    }
+    struct symbol_frame frame = source_position(info, unit, address);
     size_t count = 0;
     struct scope *scope = scopes_at_address(unit->scopes, address);
     for (; scope; scope = scopes_parent(unit->scopes, scope)) {

@@ -2,8 +2,9 @@
 
 #include <dwarf.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
-enum { MAX_NESTING = 512 };
+enum { MAX_NESTING = 512, LARGE_FUNCTION_SIZE = 128 << 10 };
 
 bool scopes_add_code(range_index *index, Dwarf_Die *entry, uint32_t value)
 {
@@ -14,6 +15,16 @@ bool scopes_add_code(range_index *index, Dwarf_Die *entry, uint32_t value)
         if (start > 1)
             range_index_add(index, start, end, value);
     return index->count > count;
+}
+
+static void note_if_discarded(struct scopes *scopes, Dwarf_Die *function)
+{
+    Dwarf_Addr end;
+    /* A function in several pieces may have lost their sizes too. */
+    if (dwarf_hasattr(function, DW_AT_ranges))
+        scopes->discarded_end = MAX(scopes->discarded_end, LARGE_FUNCTION_SIZE);
+    else if (dwarf_highpc(function, &end) == 0)
+        scopes->discarded_end = MAX(scopes->discarded_end, end);
 }
 
 struct place {
@@ -41,6 +52,8 @@ static const void *walk_entry(struct scopes *scopes, Dwarf_Die *entry, struct pl
         break;
     case DW_TAG_subprogram:
         place.in_code = scopes_add_code(&scopes->code, entry, position);
+        if (!place.in_code)
+            note_if_discarded(scopes, entry);
         break;
     case DW_TAG_namespace:
     case DW_TAG_module:

@@ -22,6 +22,7 @@ struct scope {
 struct scopes {
     ARRAY(struct scope) list; /* In the order of the file. */
     range_index code;
+    uint64_t discarded_end; /* How far the functions that the linker discarded seem to reach. */
 };
 
 struct scopes *scopes_create(Dwarf_Die *unit);

@@ -86,6 +86,16 @@ def test_every_call_has_the_lines_that_llvm_finds(build):
     assert_named(*lookup(program, calls(program, "malloc")))
 
 
+@pytest.mark.parametrize("version", ["-gdwarf-4", "-gdwarf-5"])
+def test_code_that_the_linker_discarded_lends_no_lines(version):
+    Path("gc.c").write_text("#include <stdlib.h>\nvoid *volatile sink;\nint main(void) { sink = malloc(1); }\n"
+                            "void unused(void) {\n" + "sink = 0;\n" * 2000 + "}\n")
+    run("gcc", "-O2", version, "-ffunction-sections", "-Wl,--gc-sections", "gc.c", "-o", "gc")
+    [call] = calls("gc", "malloc")
+    for [(function, _, line)] in lookup("gc", range(call - 12, call + 8)):
+        assert function == "main" and line == "3"
+
+
 @pytest.mark.parametrize("compression", ["zlib", "zlib-gnu", "zstd"])
 def test_compressed_debug_information_is_read(compression):
     program, address = copy_of()

@@ -1,0 +1,54 @@
+/* Sharing of symbol files, among processes and among threads. The names come from this program. */
+#include "attach/base/memory.h"
+#include "attach/symbols/symbols.h"
+#include "tests/unit/unit.h"
+
+#include <fcntl.h>
+#include <link.h>
+#include <pthread.h>
+
+static struct symbol_file *open_self(struct symbol_cache *cache)
+{
+    return symbol_file_open(
+        cache,
+        &(struct symbol_source){.fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC), .root_fd = -1, .path = "self"});
+}
+
+static void *name_self(void *cache)
+{
+    uint64_t address = (uintptr_t)name_self - _r_debug.r_map->l_addr;
+    struct symbol_frame frame = {0};
+    symbol_file_lookup(open_self(cache), address, &frame, 1);
+    return (void *)frame.function;
+}
+
+TEST(one_build_is_opened_once)
+{
+    struct symbol_cache *cache = symbol_cache_create(NULL, 0);
+    assert_ptr_equal(open_self(cache), open_self(cache));
+    symbol_cache_destroy(cache);
+}
+
+TEST(threads_open_and_look_up_together)
+{
+    struct symbol_cache *cache = symbol_cache_create(NULL, 0);
+    pthread_t threads[8];
+    for (size_t i = 0; i < LENGTH_OF(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, name_self, cache), 0);
+    for (size_t i = 0; i < LENGTH_OF(threads); i++) {
+        void *name;
+        assert_int_equal(pthread_join(threads[i], &name), 0);
+        assert_non_null(name);
+        assert_string_equal(name, "name_self");
+    }
+    symbol_cache_destroy(cache);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(one_build_is_opened_once),
+        cmocka_unit_test(threads_open_and_look_up_together),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
