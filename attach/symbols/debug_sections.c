@@ -3,19 +3,34 @@
 #include <libdeflate.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <zstd.h>
 
 /* COMPRESSED_ZSTD is ELFCOMPRESS_ZSTD, which is newer than the glibc and libelf that we build with. */
 enum { COMPRESSED_ZSTD = 2, MAX_COMPRESSION_RATIO = 1000 };
 
-static bool is_needed(const char *kind)
+static const char prefix[] = ".debug_";
+
+static bool is_needed(const char *name)
 {
     static const char *const needed[] = {"abbrev", "addr",     "info", "line",        "line_str",
                                          "ranges", "rnglists", "str",  "str_offsets", "types"};
     for (size_t i = 0; i < LENGTH_OF(needed); i++)
-        if (strcmp(kind, needed[i]) == 0)
+        if (strncmp(name, prefix, strlen(prefix)) == 0 && strcmp(name + strlen(prefix), needed[i]) == 0)
             return true;
     return false;
+}
+
+uint64_t debug_sections_unpacked_size(const struct elf_file *file)
+{
+    uint64_t total = 0;
+    for (Elf_Scn *section = NULL; file && (section = elf_nextscn(file->elf, section));) {
+        GElf_Shdr header;
+        GElf_Chdr compression;
+        if (is_needed(elf_file_section_name(file, section, &header)) && gelf_getchdr(section, &compression))
+            total += MIN(compression.ch_size, header.sh_size * MAX_COMPRESSION_RATIO);
+    }
+    return total;
 }
 
 static bool decompress(const GElf_Chdr *header, const void *packed, size_t packed_size, void *unpacked)
@@ -51,14 +66,13 @@ static bool unpack(struct debug_sections *sections, Elf *elf, Elf_Scn *section)
 
 void debug_sections_init(struct debug_sections *sections, struct elf_file *file)
 {
-    static const char prefix[] = ".debug_";
     *sections = (struct debug_sections){0};
     for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
         GElf_Shdr header;
         const char *name = elf_file_section_name(file, section, &header);
         if (strncmp(name, prefix, strlen(prefix)) != 0 || !(header.sh_flags & SHF_COMPRESSED))
             continue;
-        if (!is_needed(name + strlen(prefix)) || !unpack(sections, file->elf, section))
+        if (!is_needed(name) || !unpack(sections, file->elf, section))
             header.sh_type = SHT_NOBITS;
         header.sh_flags &= ~(GElf_Xword)SHF_COMPRESSED;
         gelf_update_shdr(section, &header);

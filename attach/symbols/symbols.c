@@ -1,6 +1,7 @@
 #include "attach/symbols/symbols.h"
 
 #include "attach/symbols/debug_info.h"
+#include "attach/symbols/debug_sections.h"
 #include "attach/symbols/search.h"
 #include "attach/symbols/symbol_table.h"
 
@@ -20,6 +21,7 @@ struct identity {
 struct symbol_file {
     struct identity identity;
     UT_hash_handle hh;
+    struct symbol_cache *cache;
 
     pthread_mutex_t lock; /* Guards all that follows. */
     struct elf_file *image, *debug_file, *shared_file;
@@ -30,10 +32,11 @@ struct symbol_file {
 };
 
 struct symbol_cache {
-    pthread_mutex_t lock; /* Guards `files`, and is never held while one is read. */
+    pthread_mutex_t lock; /* Never held while a file is read. */
     struct symbol_file *files;
     ARRAY(struct symbol_file *) all; /* Also those that have been overwritten and opened again. */
     ARRAY(char *) debug_dirs;
+    uint64_t memory_left;
 };
 
 struct symbol_cache *symbol_cache_create(const char *const *debug_dirs, size_t debug_dir_count)
@@ -41,9 +44,27 @@ struct symbol_cache *symbol_cache_create(const char *const *debug_dirs, size_t d
     elf_version(EV_CURRENT);
     struct symbol_cache *cache = xcalloc(1, sizeof *cache);
     pthread_mutex_init(&cache->lock, NULL);
+    cache->memory_left = UINT64_MAX;
     for (size_t i = 0; i < debug_dir_count; i++)
         ARRAY_PUSH(&cache->debug_dirs, xstrdup(debug_dirs[i]));
     return cache;
+}
+
+void symbol_cache_limit_memory(struct symbol_cache *cache, uint64_t bytes)
+{
+    pthread_mutex_lock(&cache->lock);
+    cache->memory_left = bytes;
+    pthread_mutex_unlock(&cache->lock);
+}
+
+static bool cache_take_memory(struct symbol_cache *cache, uint64_t bytes)
+{
+    pthread_mutex_lock(&cache->lock);
+    bool fits = bytes <= cache->memory_left;
+    if (fits)
+        cache->memory_left -= bytes;
+    pthread_mutex_unlock(&cache->lock);
+    return fits;
 }
 
 static void symbol_file_destroy(struct symbol_file *file)
@@ -130,6 +151,7 @@ struct symbol_file *symbol_file_open(struct symbol_cache *cache, const struct sy
     file = xcalloc(1, sizeof *file);
     pthread_mutex_init(&file->lock, NULL);
     file->identity = identity;
+    file->cache = cache;
     file->image = image;
     if (!elf_file_has_dwarf(image))
         file->debug_file = search_debug_file(&search, &identity.build_id, image);
@@ -154,7 +176,10 @@ static void load_debug_info(struct symbol_file *file)
     if (needs_shared_file && !file->shared_file)
         file->shared_file = search_debuginfod(&shared_id);
     /* Left without the shared file, libdw would open whatever has its name, of any build. */
-    if (file->shared_file || !needs_shared_file)
+    if (needs_shared_file && !file->shared_file)
+        return;
+    if (cache_take_memory(file->cache,
+                          debug_sections_unpacked_size(holder) + debug_sections_unpacked_size(file->shared_file)))
         file->debug_info = debug_info_create(holder, file->shared_file, &file->names);
 }
 

@@ -34,6 +34,10 @@ enum { SYMBOL_MAX_FRAMES = 64 };
 struct symbol_cache *symbol_cache_create(const char *const *debug_dirs, size_t debug_dir_count);
 void symbol_cache_destroy(struct symbol_cache *cache);
 
+/* Bounds what compressed debug information may unpack to, in all. A module that does not fit keeps its function
+ * names and loses its lines. There is no bound at first. */
+void symbol_cache_limit_memory(struct symbol_cache *cache, uint64_t bytes);
+
 /* Never fails: a file that is missing or malformed just has no names. The result belongs to the cache. */
 struct symbol_file *symbol_file_open(struct symbol_cache *cache, const struct symbol_source *source);
 

@@ -3,6 +3,7 @@
 #include "attach/symbols/symbols.h"
 #include "tests/unit/unit.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
 #include <pthread.h>
@@ -44,11 +45,34 @@ TEST(threads_open_and_look_up_together)
     symbol_cache_destroy(cache);
 }
 
+static unsigned line_in_libc(uint64_t memory_limit)
+{
+    Dl_info module;
+    assert_true(dladdr(dlsym(RTLD_NEXT, "getenv"), &module));
+    struct symbol_cache *cache = symbol_cache_create(NULL, 0);
+    symbol_cache_limit_memory(cache, memory_limit);
+    struct symbol_file *file =
+        symbol_file_open(cache, &(struct symbol_source){.fd = -1, .root_fd = -1, .path = module.dli_fname});
+    struct symbol_frame frame;
+    assert_int_equal(symbol_file_lookup(file, (uintptr_t)module.dli_saddr - (uintptr_t)module.dli_fbase, &frame, 1), 1);
+    assert_string_equal(frame.function, "getenv");
+    symbol_cache_destroy(cache);
+    return frame.line;
+}
+
+/* libc6-dbg is compressed. */
+TEST(lines_are_given_up_to_stay_within_the_memory_limit)
+{
+    assert_int_not_equal(line_in_libc(UINT64_MAX), 0);
+    assert_int_equal(line_in_libc(1 << 20), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_build_is_opened_once),
         cmocka_unit_test(threads_open_and_look_up_together),
+        cmocka_unit_test(lines_are_given_up_to_stay_within_the_memory_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
