@@ -30,6 +30,8 @@ endif()
 add_library(components INTERFACE)
 heapattach_component(base dep::bsd)
 heapattach_component(symbols base dep::dw dep::elf dep::iberty dep::deflate dep::zstd Threads::Threads ${CMAKE_DL_LIBS})
+heapattach_component(process base dep::elf)
+heapattach_component(ptrace process dep::unwind dep::seccomp Threads::Threads)
 heapattach_component(ledger base track)
 
 # The command line stands on all the others.

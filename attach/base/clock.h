@@ -14,3 +14,9 @@ static inline uint64_t clock_now(void)
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
+
+/* A signal can end it early. */
+static inline void clock_sleep(uint64_t nanoseconds)
+{
+    nanosleep(&(struct timespec){(time_t)(nanoseconds / SECOND), (long)(nanoseconds % SECOND)}, NULL);
+}

@@ -41,8 +41,12 @@ char *process_executable_path(const struct process *process);
 /* In bytes; 0 once the process has gone. */
 uint64_t process_resident_size(const struct process *process);
 
-/* Copies all `size` bytes or fails. */
+/* These copy all `size` bytes or fail. Writing takes no notice of page protections. */
 bool process_read(const struct process *process, uint64_t address, void *buffer, size_t size);
+bool process_write(const struct process *process, uint64_t address, const void *buffer, size_t size);
+
+/* Cuts the string to fit, and always ends it. */
+bool process_read_string(const struct process *process, uint64_t address, char *buffer, size_t size);
 
 /* These return a close-on-exec descriptor, or -1 with errno set. They work after the main thread has exited. */
 int process_open_entry(const struct process *process, const char *name, int flags); /* /proc/PID/NAME */

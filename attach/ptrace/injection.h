@@ -12,9 +12,9 @@
 #include "attach/process/process.h"
 
 struct injection_options {
-    uint64_t timeout_ms;       /* How long to look for a safe point. */
-    bool ignore_seccomp;       /* Go ahead under a filter that cannot be read. */
-    const void *library;       /* The bytes of libheapattach.so. Stopping does not need them. */
+    uint64_t timeout_ms; /* How long to look for a safe point. */
+    bool ignore_seccomp; /* Go ahead under a filter that cannot be read. */
+    const void *library; /* The bytes of libheapattach.so. Stopping does not need them. */
     size_t library_size;
     const atomic_bool *cancel; /* Ends the search, though never a call in progress. May be NULL. */
 };

@@ -1,0 +1,199 @@
+#include "attach/process/process.h"
+
+#include "attach/process/diagnosis.h"
+#include "attach/process/procfs.h"
+
+#include <bsd/string.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int open_directory(pid_t pid)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d", pid);
+    return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+/* Returns 0 when there is none. */
+static pid_t find_live_thread(const struct process *process)
+{
+    if (procfs_thread_is_alive(process, process->pid))
+        return process->pid;
+    pid_array threads = {0};
+    process_list_threads(process, &threads);
+    pid_t found = 0;
+    for (size_t i = 0; i < threads.count && !found; i++)
+        if (procfs_thread_is_alive(process, threads.items[i]))
+            found = threads.items[i];
+    free(threads.items);
+    return found;
+}
+
+static bool identify(struct process *process, struct error *error)
+{
+    char *status = procfs_read(process->directory, "status");
+    if (!status)
+        return diagnose_missing(process->pid, error);
+    pid_t leader = (pid_t)procfs_number(status, "Tgid", 0);
+    process->uid = (uid_t)procfs_number(status, "Uid", 1);
+    process->gid = (gid_t)procfs_number(status, "Gid", 1);
+    free(status);
+    if (leader != process->pid) {
+        close(process->directory);
+        process->pid = leader;
+        process->directory = open_directory(leader);
+    }
+
+    struct task_stat stat;
+    if (!procfs_read_thread_stat(process, process->pid, &stat))
+        return diagnose_missing(process->pid, error);
+    strlcpy(process->name, stat.name, sizeof process->name);
+    process->start_time = stat.start_time;
+    if (stat.flags & TASK_IN_KERNEL) {
+        error_set(error, "it is a kernel thread, which has no heap");
+        return error_set_remedy(error, "give the pid of a program; kmemleak finds leaks in the kernel");
+    }
+    if (!find_live_thread(process)) {
+        error_set(error, "it has already exited, and is a zombie");
+        return error_set_remedy(error, "give the pid of a running process");
+    }
+    return true;
+}
+
+bool process_open(struct process *process, pid_t pid, struct error *error)
+{
+    *process = (struct process){.pid = pid, .directory = open_directory(pid), .memory = -1};
+    if (identify(process, error)) {
+        /* The kernel applies the same test to this as to ptrace itself. */
+        process->memory = process_open_entry(process, "mem", O_RDWR);
+        if (process->memory >= 0)
+            return true;
+        diagnose_refusal(process, errno, error);
+    }
+    process_close(process);
+    return false;
+}
+
+void process_close(struct process *process)
+{
+    if (process->directory >= 0)
+        close(process->directory);
+    if (process->memory >= 0)
+        close(process->memory);
+    process->directory = process->memory = -1;
+}
+
+enum process_state process_state(const struct process *process)
+{
+    /* An unmapped address fails with EIO for as long as the address space exists, and reads as empty after that. */
+    char byte;
+    if (pread(process->memory, &byte, 1, 0) != 0)
+        return PROCESS_RUNNING;
+    return find_live_thread(process) ? PROCESS_EXECED : PROCESS_EXITED;
+}
+
+char *process_command_line(const struct process *process)
+{
+    size_t size = 0;
+    char *text = procfs_read_descriptor(process_open_entry(process, "cmdline", O_RDONLY), &size);
+    while (size && !text[size - 1])
+        size--;
+    if (!size) {
+        free(text);
+        return xstrdup(process->name);
+    }
+    for (size_t i = 0; i < size; i++)
+        if (!text[i])
+            text[i] = ' ';
+    return text;
+}
+
+char *process_executable_path(const struct process *process)
+{
+    int executable = process_open_entry(process, "exe", O_PATH);
+    if (executable < 0)
+        return xstrdup(process->name);
+    char *path = procfs_descriptor_path(executable);
+    close(executable);
+    return path ? path : xstrdup(process->name);
+}
+
+uint64_t process_resident_size(const struct process *process)
+{
+    char *text = procfs_read_descriptor(process_open_entry(process, "statm", O_RDONLY), NULL);
+    const char *second = text ? strchr(text, ' ') : NULL;
+    uint64_t pages = second ? strtoull(second, NULL, 10) : 0;
+    free(text);
+    return pages * (uint64_t)getpagesize();
+}
+
+bool process_read(const struct process *process, uint64_t address, void *buffer, size_t size)
+{
+    return pread(process->memory, buffer, size, (off_t)address) == (ssize_t)size;
+}
+
+bool process_write(const struct process *process, uint64_t address, const void *buffer, size_t size)
+{
+    return pwrite(process->memory, buffer, size, (off_t)address) == (ssize_t)size;
+}
+
+bool process_read_string(const struct process *process, uint64_t address, char *buffer, size_t size)
+{
+    /* The read comes up short where the mapping ends. */
+    ssize_t count = pread(process->memory, buffer, size - 1, (off_t)address);
+    buffer[count > 0 ? count : 0] = '\0';
+    return count > 0;
+}
+
+int process_open_entry(const struct process *process, const char *name, int flags)
+{
+    pid_t thread = find_live_thread(process);
+    if (thread == process->pid)
+        return openat(process->directory, name, flags | O_CLOEXEC);
+
+    /* An exited main thread has no memory or files. /proc/TID has them all; task/TID lacks map_files. */
+    int directory = thread ? open_directory(thread) : -1;
+    int entry = -1, cause = ESRCH;
+    if (directory >= 0 && procfs_thread_is_alive(process, thread)) {
+        entry = openat(directory, name, flags | O_CLOEXEC);
+        cause = errno;
+    }
+    if (directory >= 0)
+        close(directory);
+    errno = cause;
+    return entry;
+}
+
+int process_open_root(const struct process *process)
+{
+    return process_open_entry(process, "root", O_PATH | O_DIRECTORY);
+}
+
+int process_open_descriptor(const struct process *process, int descriptor)
+{
+    char name[32];
+    snprintf(name, sizeof name, "fd/%d", descriptor);
+    /* The process could slip in any file that it can read, for us to write with our privileges. Look first. */
+    int handle = process_open_entry(process, name, O_PATH);
+    if (handle < 0)
+        return -1;
+    char *path = procfs_descriptor_path(handle);
+    struct stat file;
+    bool is_memfd = path && strncmp(path, "/memfd:", strlen("/memfd:")) == 0 && fstat(handle, &file) == 0 &&
+                    S_ISREG(file.st_mode) && file.st_nlink == 0;
+    free(path);
+    if (is_memfd)
+        return procfs_reopen(handle, O_RDWR);
+    close(handle);
+    errno = EBADF;
+    return -1;
+}
+
+void process_list_threads(const struct process *process, pid_array *threads)
+{
+    procfs_list_numbers(openat(process->directory, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC), threads);
+}

@@ -1,0 +1,177 @@
+#include "attach/process/seccomp.h"
+
+#include "attach/base/memory.h"
+
+#include <linux/seccomp.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+struct value {
+    bool known;
+    uint32_t number;
+};
+
+/* What holds before an instruction, on every path that reaches it. */
+struct machine {
+    bool reached;
+    struct value a, x, memory[BPF_MEMWORDS];
+};
+
+static const struct value unknown = {0};
+
+static struct value known(uint32_t number)
+{
+    return (struct value){true, number};
+}
+
+static void merge_value(struct value *into, struct value from)
+{
+    into->known &= from.known && from.number == into->number;
+}
+
+static void merge(struct machine *into, const struct machine *from)
+{
+    if (!into->reached)
+        *into = *from;
+    merge_value(&into->a, from->a);
+    merge_value(&into->x, from->x);
+    for (size_t i = 0; i < BPF_MEMWORDS; i++)
+        merge_value(&into->memory[i], from->memory[i]);
+}
+
+static struct value load_field(uint32_t offset, uint32_t architecture, const struct seccomp_call *call)
+{
+    if (offset == offsetof(struct seccomp_data, nr))
+        return known((uint32_t)call->number);
+    if (offset == offsetof(struct seccomp_data, arch))
+        return known(architecture);
+    size_t argument = (offset - offsetof(struct seccomp_data, args)) / sizeof(uint64_t);
+    if (argument >= LENGTH_OF(call->arguments) || !(call->known >> argument & 1))
+        return unknown;
+    return known((uint32_t)(call->arguments[argument] >> (offset % sizeof(uint64_t) * 8)));
+}
+
+static struct value load(const struct sock_filter *instruction, const struct machine *machine, uint32_t architecture,
+                         const struct seccomp_call *call)
+{
+    switch (BPF_MODE(instruction->code)) {
+    case BPF_ABS:
+        return load_field(instruction->k, architecture, call);
+    case BPF_IMM:
+        return known(instruction->k);
+    case BPF_MEM:
+        return machine->memory[instruction->k % BPF_MEMWORDS];
+    default:
+        return known(sizeof(struct seccomp_data));
+    }
+}
+
+static struct value calculate(unsigned operation, struct value left, struct value right)
+{
+    if (operation == BPF_AND && right.known && !right.number)
+        return known(0);
+    if (!left.known || !right.known)
+        return unknown;
+    uint32_t a = left.number, b = right.number;
+    switch (operation) {
+    case BPF_ADD:
+        return known(a + b);
+    case BPF_SUB:
+        return known(a - b);
+    case BPF_MUL:
+        return known(a * b);
+    case BPF_DIV:
+        return b ? known(a / b) : unknown;
+    case BPF_OR:
+        return known(a | b);
+    case BPF_AND:
+        return known(a & b);
+    case BPF_XOR:
+        return known(a ^ b);
+    case BPF_LSH:
+        return known(a << b % 32);
+    case BPF_RSH:
+        return known(a >> b % 32);
+    case BPF_NEG:
+        return known(-a);
+    case BPF_JEQ | BPF_JMP:
+        return known(a == b);
+    case BPF_JGT | BPF_JMP:
+        return known(a > b);
+    case BPF_JGE | BPF_JMP:
+        return known(a >= b);
+    case BPF_JSET | BPF_JMP:
+        return known((a & b) != 0);
+    default:
+        return unknown;
+    }
+}
+
+static unsigned classify(struct value result)
+{
+    switch (result.known ? result.number & SECCOMP_RET_ACTION_FULL : SECCOMP_RET_KILL_PROCESS) {
+    case SECCOMP_RET_ALLOW:
+    case SECCOMP_RET_LOG:
+        return SECCOMP_ALLOWS;
+    case SECCOMP_RET_ERRNO:
+    case SECCOMP_RET_TRACE:
+        return SECCOMP_FAILS;
+    case SECCOMP_RET_USER_NOTIF:
+        return SECCOMP_ALLOWS | SECCOMP_FAILS;
+    default:
+        return SECCOMP_KILLS;
+    }
+}
+
+/* Jumps lead only forwards, so one pass in order follows every path. */
+unsigned seccomp_evaluate(const struct sock_filter *filter, size_t length, uint32_t architecture,
+                          const struct seccomp_call *call)
+{
+    struct machine *before = xcalloc(length + 1, sizeof *before);
+    before[0] = (struct machine){.reached = true, .a = known(0), .x = known(0)};
+    unsigned outcomes = 0;
+    for (size_t at = 0; at < length; at++) {
+        if (!before[at].reached)
+            continue;
+        struct machine machine = before[at];
+        const struct sock_filter *instruction = &filter[at];
+        unsigned code = instruction->code;
+        struct value operand = BPF_SRC(code) == BPF_X ? machine.x : known(instruction->k);
+        size_t skips[2] = {0, 0};
+        switch (BPF_CLASS(code)) {
+        case BPF_LD:
+        case BPF_LDX:
+            *(BPF_CLASS(code) == BPF_LD ? &machine.a : &machine.x) = load(instruction, &machine, architecture, call);
+            break;
+        case BPF_ST:
+        case BPF_STX:
+            machine.memory[instruction->k % BPF_MEMWORDS] = BPF_CLASS(code) == BPF_ST ? machine.a : machine.x;
+            break;
+        case BPF_ALU:
+            /* A division by zero ends the filter with the result that kills. */
+            if (BPF_OP(code) == BPF_DIV && !operand.number)
+                outcomes |= SECCOMP_KILLS;
+            machine.a = calculate(BPF_OP(code), machine.a, operand);
+            break;
+        case BPF_JMP: {
+            struct value taken = calculate(BPF_OP(code) | BPF_JMP, machine.a, operand);
+            skips[0] = !taken.known || taken.number ? instruction->jt : instruction->jf;
+            skips[1] = !taken.known || !taken.number ? instruction->jf : instruction->jt;
+            if (BPF_OP(code) == BPF_JA)
+                skips[0] = skips[1] = instruction->k;
+            break;
+        }
+        case BPF_RET:
+            outcomes |= classify(BPF_RVAL(code) == BPF_A ? machine.a : known(instruction->k));
+            continue;
+        default:
+            machine.a = machine.x = BPF_MISCOP(code) == BPF_TAX ? machine.a : machine.x;
+        }
+        for (size_t i = 0; i < LENGTH_OF(skips); i++)
+            merge(&before[skips[i] < length - at ? at + 1 + skips[i] : length], &machine);
+    }
+    if (before[length].reached)
+        outcomes |= SECCOMP_KILLS;
+    free(before);
+    return outcomes;
+}

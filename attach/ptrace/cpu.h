@@ -1,0 +1,76 @@
+/* All that borrowing a thread needs to know about the processor. Each architecture has a folder that implements it. */
+#pragma once
+
+#include "attach/process/object.h"
+
+#include <sys/user.h>
+
+typedef struct user_regs_struct cpu_registers;
+
+enum { CPU_ARGUMENTS = 6 };
+
+extern const uint32_t cpu_audit_architecture;
+extern const uint64_t cpu_red_zone;         /* Bytes below the stack pointer that a function may use. */
+extern const uint64_t cpu_thread_id_offset; /* From the thread pointer to glibc's record of the thread's id. */
+
+uint64_t cpu_instruction_pointer(const cpu_registers *registers);
+uint64_t cpu_stack_pointer(const cpu_registers *registers);
+uint64_t cpu_thread_pointer(const cpu_registers *registers);
+bool cpu_unwind_register(const cpu_registers *registers, int libunwind_number, uint64_t *value);
+
+/* The number is negative when the thread did not enter the kernel through a system call. */
+long cpu_syscall_number(const cpu_registers *registers);
+long cpu_syscall_result(const cpu_registers *registers);
+void cpu_set_syscall_result(cpu_registers *registers, long result);
+
+/* At the entry of a system call, puts another in its place. `arguments` may be NULL to leave those alone. */
+void cpu_replace_syscall(cpu_registers *registers, long number, const uint64_t *arguments);
+
+/* Makes an interrupted system call run again without the kernel's help. */
+void cpu_repeat_syscall(cpu_registers *registers);
+
+/* Goes on at `address`, with no system call to restart. */
+void cpu_jump(cpu_registers *registers, uint64_t address, uint64_t stack_pointer);
+
+/* Instructions that libc happens to contain, so that no code has to be patched. */
+struct cpu_gadgets {
+    uint64_t sigreturn;
+    uint64_t keep_result; /* Moves a function's result out of the way of `sigreturn`, and returns. */
+    size_t result_offset; /* Of the register that it goes to. */
+};
+
+bool cpu_find_gadgets(struct cpu_gadgets *gadgets, const struct object *libc);
+
+/* Whether the code at `address` is what a signal handler returns to. */
+bool cpu_is_sigreturn(const struct process *process, uint64_t address);
+
+/* The floating-point and vector registers. */
+struct cpu_vectors {
+    _Alignas(64) unsigned char bytes[16384];
+    size_t size;
+};
+
+bool cpu_vectors_save(struct cpu_vectors *vectors, pid_t thread);
+bool cpu_vectors_restore(struct cpu_vectors *vectors, pid_t thread);
+
+/* Turns them into what a signal frame points to, which must lie at a multiple of 64. */
+void cpu_vectors_for_frame(const struct cpu_vectors *vectors, struct cpu_vectors *result);
+
+/* What rt_sigreturn restores from, with the return addresses that lead a function there. */
+struct cpu_frame {
+    uint64_t words[42];
+};
+
+/* It must lie at a multiple of 16. With `vectors_address` 0, the vector registers are reset. */
+void cpu_frame_init(struct cpu_frame *frame, const struct cpu_gadgets *gadgets, const cpu_registers *registers,
+                    uint64_t signal_mask, uint64_t vectors_address);
+
+/* Sets registers to restore the frame that lies at `frame`. */
+void cpu_enter_frame(cpu_registers *registers, const struct cpu_gadgets *gadgets, uint64_t frame);
+
+/* Sets registers to call a function, on the stack below `frame`, and restore that frame when it returns. */
+void cpu_call(cpu_registers *registers, uint64_t function, const uint64_t *arguments, uint64_t frame);
+
+/* At the entry of a system call: whether it is about to restore that frame, and the low half of what was returned. */
+bool cpu_has_reached_frame(const cpu_registers *registers, uint64_t frame);
+int32_t cpu_call_result(const cpu_registers *registers, const struct cpu_gadgets *gadgets);

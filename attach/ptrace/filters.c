@@ -1,0 +1,105 @@
+#include "attach/ptrace/filters.h"
+
+#include "attach/process/diagnosis.h"
+#include "attach/process/procfs.h"
+#include "track/control.h"
+
+#include <errno.h>
+#include <linux/capability.h>
+#include <seccomp.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+
+/* Those of the injection itself, of dlopen, and of the malloc that dlopen calls. */
+#define INJECTION_SYSCALLS                                                                                             \
+    SYS_rt_sigreturn, SYS_write, SYS_openat, SYS_read, SYS_pread64, SYS_fstat, SYS_newfstatat, SYS_brk, SYS_getrandom, \
+        SYS_sched_getaffinity
+
+enum { PROTECTION_ARGUMENT = 2 };
+
+static bool refuse_unreadable(struct error *error)
+{
+    error_set(error, "it runs under a seccomp filter that heapattach may not read, and that might kill it");
+    return error_set_remedy(error, "run heapattach as root on the host; or, if the filter is the default one of "
+                                   "Docker, containerd or Podman, which never kill, add --ignore-seccomp");
+}
+
+bool filters_are_readable(struct error *error)
+{
+    return (capability_is_held(CAP_SYS_ADMIN) && prctl(PR_GET_SECCOMP) <= 0) || refuse_unreadable(error);
+}
+
+static bool read_programs(struct filters *filters, pid_t thread)
+{
+    for (size_t index = 0;; index++) {
+        long length = ptrace(PTRACE_SECCOMP_GET_FILTER, thread, index, NULL);
+        if (length <= 0)
+            return errno == ENOENT;
+        struct sock_fprog program = {(unsigned short)length, xcalloc(BPF_MAXINSNS, sizeof *program.filter)};
+        ARRAY_PUSH(&filters->programs, program);
+        if (ptrace(PTRACE_SECCOMP_GET_FILTER, thread, index, program.filter) != length)
+            return false;
+    }
+}
+
+bool filters_check(const struct filters *filters, const struct seccomp_call *call, struct error *error)
+{
+    for (size_t i = 0; i < filters->programs.count; i++) {
+        const struct sock_fprog *program = &filters->programs.items[i];
+        unsigned outcomes = seccomp_evaluate(program->filter, program->len, cpu_audit_architecture, call);
+        /* Other calls may fail, but this one has nowhere to return to. */
+        unsigned fatal = SECCOMP_KILLS | (call->number == SYS_rt_sigreturn ? SECCOMP_FAILS : 0);
+        bool certain = !(outcomes & ~fatal);
+        if (!(outcomes & fatal) || (filters->trusted && !certain))
+            continue;
+        char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, call->number);
+        error_set(error, "its seccomp filter %s kill it for calling %s, which recording needs",
+                  certain ? "would" : "might", name ? name : "a system call");
+        free(name);
+        return error_set_remedy(error, "allow that call in its filter (for systemd, in SystemCallFilter=)%s",
+                                certain ? "" : ", or take the risk with --ignore-seccomp");
+    }
+    return true;
+}
+
+static bool check_needed_call(const struct filters *filters, int number, struct error *error)
+{
+    if (number != SYS_mmap && number != SYS_mprotect)
+        return filters_check(filters, &(struct seccomp_call){.number = number}, error);
+    /* Filters often forbid memory that is both writable and executable, which is never asked for. */
+    static const uint64_t protections[] = {PROT_NONE, PROT_READ, PROT_READ | PROT_WRITE, PROT_READ | PROT_EXEC};
+    for (size_t i = 0; i < LENGTH_OF(protections) - (number == SYS_mprotect); i++) {
+        struct seccomp_call call = {number, 1 << PROTECTION_ARGUMENT, {[PROTECTION_ARGUMENT] = protections[i]}};
+        if (!filters_check(filters, &call, error))
+            return false;
+    }
+    return true;
+}
+
+bool filters_init(struct filters *filters, const struct tracee *tracee, bool trusted, struct error *error)
+{
+    *filters = (struct filters){.trusted = trusted};
+    char *status = procfs_read(tracee->process->directory, "task/%d/status", tracee->id);
+    long mode = procfs_number(status, "Seccomp", 0);
+    bool usable = diagnose_thread_features(status, error);
+    free(status);
+    if (!usable || !mode)
+        return usable;
+    if (!read_programs(filters, tracee->id))
+        return trusted || refuse_unreadable(error);
+
+    static const int needed[] = {INJECTION_SYSCALLS, LIBRARY_SYSCALLS};
+    for (size_t i = 0; i < LENGTH_OF(needed); i++)
+        if (!check_needed_call(filters, needed[i], error))
+            return false;
+    return true;
+}
+
+void filters_deinit(struct filters *filters)
+{
+    for (size_t i = 0; i < filters->programs.count; i++)
+        free(filters->programs.items[i].filter);
+    free(filters->programs.items);
+}

@@ -1,0 +1,20 @@
+/* The seccomp filters of a stopped thread, judged against the system calls that an injection makes. */
+#pragma once
+
+#include "attach/process/seccomp.h"
+#include "attach/ptrace/tracee.h"
+
+struct filters {
+    ARRAY(struct sock_fprog) programs;
+    bool trusted; /* The user has taken the risk of what cannot be worked out. */
+};
+
+/* Whether we are able to read any thread's filters. The error says what to do if not. */
+bool filters_are_readable(struct error *error);
+
+/* Fails if a call that every injection needs could kill the process. Needs filters_deinit() either way. */
+bool filters_init(struct filters *filters, const struct tracee *tracee, bool trusted, struct error *error);
+void filters_deinit(struct filters *filters);
+
+/* The same test for one more call. */
+bool filters_check(const struct filters *filters, const struct seccomp_call *call, struct error *error);

@@ -1,0 +1,117 @@
+#include "attach/ptrace/injection.h"
+
+#include "attach/ptrace/leftovers.h"
+#include "attach/ptrace/loader.h"
+#include "attach/ptrace/search.h"
+#include "track/control.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct injection {
+    const struct injection_options *options;
+    injection_channel_callback *on_channel;
+    void *context;
+    pid_array leftovers;
+};
+
+static int32_t call_control(const struct borrowed *thread, uint64_t control, enum control_operation operation)
+{
+    return remote_call(thread->remote, control, ARGUMENTS(CONTROL_VERSION, operation));
+}
+
+static enum job_result judge(const struct borrowed *thread, int32_t result, const char *action, struct error *error)
+{
+    if (result >= 0)
+        return JOB_DONE;
+    if (result == -EAGAIN)
+        return JOB_AGAIN;
+    if (result == -EBUSY) {
+        error_set(error, "it is already being recorded");
+        error_set_remedy(error, "end that recording first: heapattach --detach %d", thread->program->process->pid);
+    } else if (result == -EPROTO) {
+        error_set(error, "it holds the library of another version of heapattach");
+        error_set_remedy(error, "use that version, or restart the process");
+    } else {
+        loader_explain(thread->program->process, action, -result, error);
+    }
+    return JOB_FAILED;
+}
+
+static bool hand_over_channel(const struct injection *injection, const struct borrowed *thread, int descriptor,
+                              struct error *error)
+{
+    size_t earlier_cleanups = thread->remote->cleanup_count;
+    remote_defer_syscall(thread->remote, SYS_close, (uint64_t)descriptor, 0);
+    int ours = process_open_descriptor(thread->program->process, descriptor);
+    if (ours < 0)
+        return error_set(error, "cannot open the memory that it shares with the recorder: %m");
+    remote_clean_up(thread->remote, earlier_cleanups);
+    return injection->on_channel(injection->context, ours, error);
+}
+
+static enum job_result start(void *context, const struct borrowed *thread, struct error *error)
+{
+    const struct injection *injection = context;
+    const struct injection_options *options = injection->options;
+    uint64_t control = loader_find_control(thread->program);
+    if (!control) {
+        if (!loader_load(thread->remote, thread->program, thread->filters, options->library, options->library_size,
+                         error))
+            return JOB_FAILED;
+        control = loader_find_control(thread->program);
+    }
+    int32_t descriptor = call_control(thread, control, CONTROL_OPEN);
+    if (descriptor < 0)
+        return judge(thread, descriptor, "create memory to share with the recorder", error);
+
+    enum job_result result = JOB_FAILED;
+    if (hand_over_channel(injection, thread, descriptor, error))
+        result = judge(thread, call_control(thread, control, CONTROL_START), "install the hooks", error);
+    if (result == JOB_FAILED)
+        call_control(thread, control, CONTROL_STOP);
+    leftovers_close(thread->remote, &injection->leftovers);
+    return result;
+}
+
+static enum job_result stop(void *context, const struct borrowed *thread, struct error *error)
+{
+    const struct injection *injection = context;
+    uint64_t control = loader_find_control(thread->program);
+    int32_t result = control ? call_control(thread, control, CONTROL_STOP) : 0;
+    if (result >= 0)
+        leftovers_close(thread->remote, &injection->leftovers);
+    return judge(thread, result, "remove the hooks", error);
+}
+
+bool injection_start(const struct process *process, const struct injection_options *options,
+                     injection_channel_callback *on_channel, void *context, uint64_t *pause_us, struct error *error)
+{
+    struct injection injection = {options, on_channel, context, {0}};
+    leftovers_find(process, &injection.leftovers);
+    const struct job job = {start, &injection, .scratch_size = options->library_size};
+    bool started = search_run(process, options, &job, pause_us, error);
+    free(injection.leftovers.items);
+    return started;
+}
+
+bool injection_stop(const struct process *process, const struct injection_options *options, struct error *error)
+{
+    struct injection injection = {.options = options};
+    leftovers_find(process, &injection.leftovers);
+    const struct job job = {stop, &injection, .suits_stopped_process = true};
+    bool stopped = !(injection.leftovers.count || injection_find(process).library) ||
+                   search_run(process, options, &job, NULL, error) || process_state(process) != PROCESS_RUNNING;
+    free(injection.leftovers.items);
+    return stopped;
+}
+
+struct injection_presence injection_find(const struct process *process)
+{
+    struct program program;
+    struct error ignored;
+    program_init(&program, process, &ignored);
+    struct injection_presence presence = {program.heapattach, maps_find_memfd(&program.maps, CHANNEL_MEMFD_NAME)};
+    program_deinit(&program);
+    return presence;
+}

@@ -1,0 +1,261 @@
+#include "attach/ptrace/remote.h"
+
+#include "attach/base/clock.h"
+#include "attach/ptrace/syscalls.h"
+#include "attach/ptrace/workspace.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/syscall.h>
+#include <wchar.h>
+
+enum {
+    CALL_STACK_SIZE = 256 << 10,
+    CLEANUP_STACK_SIZE = 512,
+    SETXID_SIGNAL = 33,
+    HIGHEST_ERRNO = 4095,
+};
+
+#define VECTOR_ALIGNMENT UINT64_C(64)
+#define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
+
+/*
+ * A fault that finds its signal blocked makes the kernel drop the program's handler. A thread in setuid waits for all
+ * others to take SETXID_SIGNAL, with a lock held that dlopen needs. SIGXFSZ has to arrive for us to discard it.
+ */
+#define SIGNALS_LEFT_OPEN                                                                                       \
+    (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGTRAP) | \
+     SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(SETXID_SIGNAL) | SIGNAL_BIT(SIGXFSZ))
+
+static uint64_t next_frame(const struct remote *remote)
+{
+    return remote->last_frame - remote->cleanup_count * sizeof(struct cpu_frame);
+}
+
+static cpu_registers registers_for_frame(const struct remote *remote, uint64_t frame)
+{
+    cpu_registers registers = remote->original;
+    cpu_enter_frame(&registers, &remote->glibc->gadgets, frame);
+    return registers;
+}
+
+static bool write_frame(const struct remote *remote, uint64_t address, const cpu_registers *registers, uint64_t mask,
+                        uint64_t vectors)
+{
+    struct cpu_frame frame;
+    cpu_frame_init(&frame, &remote->glibc->gadgets, registers, mask, vectors);
+    return process_write(remote->tracee->process, address, &frame, sizeof frame);
+}
+
+/* A call that is blocked cannot be undone. It finishes by itself, and meanwhile takes signals as usual. */
+static void leave_alone(struct remote *remote)
+{
+    remote->state = REMOTE_LEFT_ALONE;
+    remote->tracee->deadline = clock_now() + SECOND;
+    enum tracee_stop stop = tracee_interrupt(remote->tracee);
+    if (stop != TRACEE_GONE && stop != TRACEE_LATE)
+        tracee_set_signal_mask(remote->tracee, remote->original_mask);
+}
+
+static bool run_until(struct remote *remote, enum tracee_stop (*run)(struct tracee *), enum tracee_stop wanted)
+{
+    while (remote->state == REMOTE_IN_HAND) {
+        enum tracee_stop stop = run(remote->tracee);
+        if (stop == wanted)
+            return true;
+        if (stop == TRACEE_GONE)
+            remote->state = REMOTE_GONE;
+        else if (stop == TRACEE_LATE)
+            leave_alone(remote);
+        else if (remote->tracee->signal == SIGXFSZ)
+            remote->tracee->signal = 0; /* Our memfd has met the limit on file size. The call fails all the same. */
+    }
+    return false;
+}
+
+static bool run_to_frame(struct remote *remote, uint64_t frame)
+{
+    const cpu_registers *registers = &remote->tracee->registers;
+    while (run_until(remote, tracee_run_to_syscall, TRACEE_AT_SYSCALL)) {
+        remote->at_frame = cpu_has_reached_frame(registers, frame);
+        if (remote->at_frame)
+            return true;
+        /* The kernel has one record of a sleep to resume for each thread, and these overwrite it. */
+        long number = cpu_syscall_number(registers);
+        remote->lost_deadline |= number == SYS_nanosleep || number == SYS_clock_nanosleep ||
+                                 cpu_syscall_result(registers) == -ERESTART_RESTARTBLOCK;
+    }
+    return false;
+}
+
+/* Leaves the thread at the entry of a system call, from which it will return to the next frame. */
+static bool aim_syscall(struct remote *remote, long number, const uint64_t *arguments)
+{
+    if (remote->state != REMOTE_IN_HAND)
+        return false;
+    cpu_registers registers = registers_for_frame(remote, next_frame(remote));
+    if (!remote->at_frame) {
+        tracee_set_registers(remote->tracee, &registers);
+        if (!run_to_frame(remote, next_frame(remote)))
+            return false;
+    }
+    cpu_set_syscall_result(&registers, -ENOSYS);
+    cpu_replace_syscall(&registers, number, arguments);
+    remote->at_frame = false;
+    return tracee_set_registers(remote->tracee, &registers);
+}
+
+long remote_syscall(struct remote *remote, long number, const uint64_t *arguments)
+{
+    if (!aim_syscall(remote, number, arguments) || !run_until(remote, tracee_run_to_syscall, TRACEE_AT_SYSCALL))
+        return -ESRCH;
+    return cpu_syscall_result(&remote->tracee->registers);
+}
+
+static int32_t call_on_frame(struct remote *remote, uint64_t function, const uint64_t *arguments, uint64_t frame)
+{
+    if (remote->state != REMOTE_IN_HAND)
+        return -ESRCH;
+    cpu_registers registers = remote->original;
+    cpu_call(&registers, function, arguments, frame);
+    /* A seccomp filter would see a skipped call as number -1, and might kill for it. */
+    if (remote->at_frame)
+        cpu_replace_syscall(&registers, SYS_getpid, NULL);
+    tracee_set_registers(remote->tracee, &registers);
+    if (!run_to_frame(remote, frame))
+        return -ESRCH;
+    return cpu_call_result(&remote->tracee->registers, &remote->glibc->gadgets);
+}
+
+int32_t remote_call(struct remote *remote, uint64_t function, const uint64_t *arguments)
+{
+    if (remote->state != REMOTE_IN_HAND)
+        return -ESRCH;
+    cpu_registers onwards = registers_for_frame(remote, next_frame(remote));
+    write_frame(remote, remote->call_frame, &onwards, remote->blocking_mask, 0);
+    return call_on_frame(remote, function, arguments, remote->call_frame);
+}
+
+void remote_defer(struct remote *remote, uint64_t function, const uint64_t *arguments)
+{
+    if (remote->state != REMOTE_IN_HAND)
+        return;
+    assert(remote->cleanup_count < REMOTE_MOST_CLEANUPS);
+    cpu_registers registers = remote->original;
+    cpu_call(&registers, function, arguments, next_frame(remote));
+    struct remote_cleanup *cleanup = &remote->cleanups[remote->cleanup_count++];
+    cleanup->function = function;
+    memcpy(cleanup->arguments, arguments, sizeof cleanup->arguments);
+    write_frame(remote, next_frame(remote), &registers, remote->blocking_mask, 0);
+}
+
+void remote_defer_syscall(struct remote *remote, long number, uint64_t first, uint64_t second)
+{
+    /* Unlike close and its kind, syscall() is no cancellation point. */
+    remote_defer(remote, remote->glibc->syscall, ARGUMENTS((uint64_t)number, first, second));
+}
+
+void remote_defer_restoring(struct remote *remote, uint64_t address, size_t size)
+{
+    uint64_t value;
+    if (process_read(remote->tracee->process, address, &value, size))
+        remote_defer(remote, remote->glibc->wmemcpy,
+                     ARGUMENTS(address, remote_copy(remote, &value, size), size / sizeof(wchar_t)));
+}
+
+void remote_clean_up(struct remote *remote, size_t count)
+{
+    while (remote->cleanup_count > count) {
+        const struct remote_cleanup *cleanup = &remote->cleanups[--remote->cleanup_count];
+        call_on_frame(remote, cleanup->function, cleanup->arguments, next_frame(remote));
+    }
+}
+
+uint64_t remote_copy(struct remote *remote, const void *data, size_t size)
+{
+    if (remote->state != REMOTE_IN_HAND)
+        return 0;
+    uint64_t address = remote->scratch;
+    remote->scratch += roundup(size, sizeof(uint64_t));
+    assert(remote->scratch <= remote->scratch_end);
+    process_write(remote->tracee->process, address, data, size);
+    return address;
+}
+
+bool remote_prepare_calls(struct remote *remote, size_t extra_scratch, struct error *error)
+{
+    uint64_t size = CALL_STACK_SIZE + sizeof(struct cpu_frame) + REMOTE_SCRATCH_SIZE + extra_scratch;
+    long result = remote_syscall(remote, SYS_mmap,
+                                 ARGUMENTS(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, UINT64_MAX));
+    if (result < 0 && result >= -HIGHEST_ERRNO) {
+        error_set(error, "it cannot map any more memory: %s", strerror((int)-result));
+        return error_set_remedy(error, "raise its limit: prlimit --pid %d --as=unlimited",
+                                remote->tracee->process->pid);
+    }
+    uint64_t mapping = (uint64_t)result;
+    remote_defer_syscall(remote, SYS_munmap, mapping, size);
+    remote->call_frame = mapping + CALL_STACK_SIZE;
+    remote->scratch = remote->call_frame + sizeof(struct cpu_frame);
+    remote->scratch_end = mapping + size;
+
+    /* errno lies close to the thread pointer, which gives the rest of its address. */
+    uint64_t thread_pointer = cpu_thread_pointer(&remote->original);
+    uint32_t low_half = (uint32_t)remote_call(remote, remote->glibc->errno_location, ARGUMENTS(0));
+    remote->errno_address = thread_pointer + (uint64_t)(int32_t)(low_half - (uint32_t)thread_pointer);
+    remote_defer_restoring(remote, remote->errno_address, sizeof(int));
+    return true;
+}
+
+static bool write_last_frame(struct remote *remote, const struct maps *maps)
+{
+    struct cpu_vectors for_frame;
+    cpu_vectors_for_frame(&remote->vectors, &for_frame);
+    size_t frames_size = (REMOTE_MOST_CLEANUPS + 1) * sizeof(struct cpu_frame);
+    remote->workspace_size = CLEANUP_STACK_SIZE + frames_size + for_frame.size + VECTOR_ALIGNMENT;
+    remote->workspace = workspace_find(remote->tracee, maps, remote->workspace_contents, remote->workspace_size);
+    if (!remote->workspace)
+        return false;
+    uint64_t vectors = roundup(remote->workspace + CLEANUP_STACK_SIZE + frames_size, VECTOR_ALIGNMENT);
+    remote->last_frame = vectors - sizeof(struct cpu_frame);
+
+    /* rt_sigreturn restarts no system call, and forgets a sleep's deadline. So the normal path avoids it. */
+    cpu_registers registers = remote->original;
+    if (tracee_is_blocked(remote->tracee))
+        cpu_repeat_syscall(&registers);
+    return process_write(remote->tracee->process, vectors, for_frame.bytes, for_frame.size) &&
+           write_frame(remote, remote->last_frame, &registers, remote->original_mask, vectors);
+}
+
+bool remote_begin(struct remote *remote, struct tracee *tracee, const struct glibc *glibc, const struct maps *maps)
+{
+    *remote = (struct remote){.tracee = tracee, .glibc = glibc, .original = tracee->registers};
+    if (!cpu_vectors_save(&remote->vectors, tracee->id) || !tracee_get_signal_mask(tracee, &remote->original_mask) ||
+        !write_last_frame(remote, maps))
+        return false;
+    remote->blocking_mask = remote->original_mask | ~SIGNALS_LEFT_OPEN;
+
+    /* In this order, so that signals are blocked only while the frame is there to unblock them. */
+    cpu_registers registers = registers_for_frame(remote, remote->last_frame);
+    return tracee_set_registers(tracee, &registers) && tracee_set_signal_mask(tracee, remote->blocking_mask);
+}
+
+void remote_end(struct remote *remote)
+{
+    remote_clean_up(remote, 0);
+    /* Back to the kind of stop that it was taken from, after which the kernel restarts what was interrupted. */
+    if (!aim_syscall(remote, SYS_getpid, NULL) || !run_until(remote, tracee_run_to_interrupt, TRACEE_INTERRUPTED))
+        return;
+    if (remote->lost_deadline && cpu_syscall_number(&remote->original) >= 0 &&
+        cpu_syscall_result(&remote->original) == -ERESTART_RESTARTBLOCK)
+        cpu_set_syscall_result(&remote->original,
+                               cpu_syscall_number(&remote->original) == SYS_restart_syscall ? -EINTR : -ERESTARTNOHAND);
+    /* The registers come last: until then, the frame can still do it all. */
+    if (cpu_vectors_restore(&remote->vectors, remote->tracee->id) &&
+        tracee_set_signal_mask(remote->tracee, remote->original_mask) &&
+        tracee_set_registers(remote->tracee, &remote->original))
+        process_write(remote->tracee->process, remote->workspace, remote->workspace_contents, remote->workspace_size);
+}

@@ -1,0 +1,26 @@
+/* Looks for a thread at a safe point, and does a job on it. */
+#pragma once
+
+#include "attach/ptrace/filters.h"
+#include "attach/ptrace/injection.h"
+#include "attach/ptrace/remote.h"
+
+enum job_result { JOB_DONE, JOB_FAILED, JOB_AGAIN };
+
+/* A thread that is ready for calls and holds the loader's locks. */
+struct borrowed {
+    struct remote *remote;
+    const struct program *program;
+    const struct filters *filters;
+};
+
+struct job {
+    enum job_result (*run)(void *context, const struct borrowed *thread, struct error *error);
+    void *context;
+    size_t scratch_size;
+    bool suits_stopped_process; /* It waits for nothing that another thread could hold. */
+};
+
+/* `pause_us`, which may be NULL, gets the longest time for which a thread was held. */
+bool search_run(const struct process *process, const struct injection_options *options, const struct job *job,
+                uint64_t *pause_us, struct error *error);

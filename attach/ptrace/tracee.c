@@ -1,0 +1,146 @@
+#include "attach/ptrace/tracee.h"
+
+#include "attach/base/clock.h"
+#include "attach/process/procfs.h"
+#include "attach/ptrace/syscalls.h"
+
+#include <errno.h>
+#include <linux/rseq.h>
+#include <signal.h>
+#include <sys/param.h>
+#include <sys/ptrace.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+
+enum { SYSCALL_STOP = SIGTRAP | 0x80, GET_RSEQ_CONFIGURATION = 0x420f };
+
+#define SHORTEST_NAP (10 * MICROSECOND)
+#define LONGEST_NAP MILLISECOND
+
+static enum tracee_stop read_stop(struct tracee *tracee, int status)
+{
+    struct iovec area = {&tracee->registers, sizeof tracee->registers};
+    if (ptrace(PTRACE_GETREGSET, tracee->id, NT_PRSTATUS, &area) != 0)
+        return TRACEE_GONE;
+    if (status >> 8 == PTRACE_EVENT_STOP)
+        return TRACEE_INTERRUPTED;
+    if (status == SYSCALL_STOP)
+        return TRACEE_AT_SYSCALL;
+    tracee->signal = status;
+    return TRACEE_SIGNALLED;
+}
+
+/* Polls, because only a signal could end a blocking wait, and the signals of this process are not ours to use. */
+static enum tracee_stop wait_for_stop(struct tracee *tracee)
+{
+    for (uint64_t start = clock_now();;) {
+        siginfo_t event = {0};
+        if (waitid(P_PID, (id_t)tracee->id, &event, WSTOPPED | WEXITED | WNOHANG | WNOWAIT | __WALL) != 0)
+            return TRACEE_GONE;
+        if (event.si_pid && (event.si_code == CLD_TRAPPED || event.si_code == CLD_STOPPED))
+            return read_stop(tracee, event.si_status);
+        if (event.si_pid) {
+            /* A dead thread would hold up its process's exit or exec. The main thread's status is its parent's. */
+            if (tracee->id != tracee->process->pid)
+                waitid(P_PID, (id_t)tracee->id, &event, WEXITED | WNOHANG | __WALL);
+            return TRACEE_GONE;
+        }
+        uint64_t now = clock_now(), nap = MAX((now - start) / 8, SHORTEST_NAP);
+        /* A main thread that exits before the others reports nothing. */
+        if (nap >= LONGEST_NAP && !procfs_thread_is_alive(tracee->process, tracee->id))
+            return TRACEE_GONE;
+        if (now > tracee->deadline)
+            return TRACEE_LATE;
+        clock_sleep(MIN(nap, LONGEST_NAP));
+    }
+}
+
+enum tracee_stop tracee_interrupt(struct tracee *tracee)
+{
+    ptrace(PTRACE_INTERRUPT, tracee->id, 0, 0);
+    return wait_for_stop(tracee);
+}
+
+/* The kernel would do this on the way back, but by then an injected call has made it forget the sequence. */
+static void abort_restartable_sequence(struct tracee *tracee)
+{
+    struct {
+        uint64_t area;
+        uint32_t size, signature, flags, padding;
+    } registration;
+    struct rseq_cs section;
+    uint64_t current, position = cpu_instruction_pointer(&tracee->registers);
+    if (ptrace((enum __ptrace_request)GET_RSEQ_CONFIGURATION, tracee->id, sizeof registration, &registration) <= 0 ||
+        !process_read(tracee->process, registration.area + offsetof(struct rseq, rseq_cs), &current, sizeof current) ||
+        !current || !process_read(tracee->process, current, &section, sizeof section) ||
+        position - section.start_ip >= section.post_commit_offset)
+        return;
+    cpu_jump(&tracee->registers, section.abort_ip, cpu_stack_pointer(&tracee->registers));
+    tracee_set_registers(tracee, &tracee->registers);
+}
+
+enum tracee_stop tracee_seize(struct tracee *tracee, const struct process *process, pid_t id, uint64_t deadline)
+{
+    *tracee = (struct tracee){.process = process, .id = id, .deadline = deadline};
+    /* Without this option, a stop at a system call would become a fatal SIGTRAP if heapattach died in it. */
+    if (ptrace(PTRACE_SEIZE, id, 0, PTRACE_O_TRACESYSGOOD) != 0)
+        return errno == ESRCH ? TRACEE_GONE : TRACEE_REFUSED;
+    enum tracee_stop stop = tracee_interrupt(tracee);
+    if (stop == TRACEE_GONE || stop == TRACEE_LATE)
+        return stop;
+
+    /* With this result the kernel restarts the call, unless a handler runs first and EINTR is due after all. */
+    if (cpu_syscall_result(&tracee->registers) == -EINTR &&
+        syscall_needs_restart(cpu_syscall_number(&tracee->registers))) {
+        cpu_set_syscall_result(&tracee->registers, -ERESTARTNOHAND);
+        tracee_set_registers(tracee, &tracee->registers);
+    }
+    abort_restartable_sequence(tracee);
+    return stop;
+}
+
+static void resume(struct tracee *tracee, enum __ptrace_request request)
+{
+    ptrace(request, tracee->id, 0, (long)tracee->signal);
+    tracee->signal = 0;
+}
+
+void tracee_release(struct tracee *tracee)
+{
+    resume(tracee, PTRACE_DETACH);
+}
+
+bool tracee_is_blocked(const struct tracee *tracee)
+{
+    return cpu_syscall_number(&tracee->registers) >= 0 && syscall_will_restart(cpu_syscall_result(&tracee->registers));
+}
+
+enum tracee_stop tracee_run_to_syscall(struct tracee *tracee)
+{
+    resume(tracee, PTRACE_SYSCALL);
+    return wait_for_stop(tracee);
+}
+
+enum tracee_stop tracee_run_to_interrupt(struct tracee *tracee)
+{
+    ptrace(PTRACE_INTERRUPT, tracee->id, 0, 0);
+    resume(tracee, PTRACE_CONT);
+    return wait_for_stop(tracee);
+}
+
+bool tracee_set_registers(struct tracee *tracee, const cpu_registers *registers)
+{
+    tracee->registers = *registers;
+    struct iovec area = {&tracee->registers, sizeof tracee->registers};
+    return ptrace(PTRACE_SETREGSET, tracee->id, NT_PRSTATUS, &area) == 0;
+}
+
+bool tracee_get_signal_mask(const struct tracee *tracee, uint64_t *mask)
+{
+    return ptrace(PTRACE_GETSIGMASK, tracee->id, sizeof *mask, mask) == 0;
+}
+
+bool tracee_set_signal_mask(const struct tracee *tracee, uint64_t mask)
+{
+    return ptrace(PTRACE_SETSIGMASK, tracee->id, sizeof mask, &mask) == 0;
+}

@@ -1,0 +1,81 @@
+#include "attach/ptrace/workspace.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+
+enum { THREAD_RECORD_WORDS = 256, RECORD_DISTANCE_FROM_TOP = 1 << 16, ROOM_FOR_A_HANDLER = 1 << 16 };
+
+/* The stack that the thread was born with. It may be running on another, that of a coroutine. */
+struct native_stack {
+    uint64_t start, end;
+    uint64_t lowest_usable;
+    bool grows;
+};
+
+/* glibc's record of a thread is at the top of its stack, and has that stack's address, size and guard in a row. */
+static bool find_thread_stack(const struct tracee *tracee, struct native_stack *stack)
+{
+    uint64_t record = cpu_thread_pointer(&tracee->registers), words[THREAD_RECORD_WORDS];
+    if (!process_read(tracee->process, record, words, sizeof words))
+        return false;
+    for (size_t i = 0; i + 2 < LENGTH_OF(words); i++) {
+        uint64_t start = words[i], size = words[i + 1], guard = words[i + 2];
+        if (start && start < record && size > record - start && size - (record - start) < RECORD_DISTANCE_FROM_TOP &&
+            guard < record - start) {
+            *stack = (struct native_stack){start, record, start + guard, false};
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool find_native_stack(const struct tracee *tracee, const struct maps *maps, struct native_stack *stack)
+{
+    if (find_thread_stack(tracee, stack)) {
+        /* A runtime may have put guard pages of its own inside it. */
+        const struct mapping *mapping = maps_find(maps, stack->end);
+        if (mapping)
+            stack->lowest_usable = MAX(stack->lowest_usable, mapping->start);
+        return mapping && mapping->protection & PROT_WRITE;
+    }
+    for (size_t i = maps->mappings.count; tracee->id == tracee->process->pid && i-- > 0;) {
+        const struct mapping *mapping = &maps->mappings.items[i];
+        if (strcmp(mapping->path, "[stack]") != 0)
+            continue;
+        *stack = (struct native_stack){mapping->start, mapping->end, mapping->start, true};
+        /* Locking or protecting a part splits the stack into several mappings. */
+        for (; i > 0 && mapping[-1].end == stack->start; i--)
+            stack->start = (--mapping)->start;
+        stack->grows = stack->start == stack->lowest_usable;
+        return true;
+    }
+    return false;
+}
+
+static bool is_untouched(const struct tracee *tracee, uint64_t address, unsigned char *contents, size_t size)
+{
+    return process_read(tracee->process, address, contents, size) && !contents[0] &&
+           memcmp(contents, contents + 1, size - 1) == 0;
+}
+
+uint64_t workspace_find(const struct tracee *tracee, const struct maps *maps, void *contents, size_t size)
+{
+    uint64_t top = cpu_stack_pointer(&tracee->registers) - cpu_red_zone;
+    struct native_stack stack;
+    if (!maps_find(maps, top + cpu_red_zone) || !find_native_stack(tracee, maps, &stack))
+        return 0;
+    bool is_native = top + cpu_red_zone >= stack.start && top < stack.end;
+    uint64_t bottom = stack.lowest_usable, limit = is_native ? top : stack.end;
+    bool has_room = limit >= bottom + size;
+
+    /* What lies just below the stack pointer can be the end of a coroutine's stack, so the far end is safer. */
+    uint64_t address = stack.grows ? bottom : bottom + MIN((limit - bottom - size) / 2, ROOM_FOR_A_HANDLER);
+    if (has_room && is_untouched(tracee, address, contents, size))
+        return address;
+    if (stack.grows && !is_native)
+        return is_untouched(tracee, bottom - size, contents, size) ? bottom - size : 0;
+    if (is_native && (has_room || stack.grows) && process_read(tracee->process, top - size, contents, size))
+        return top - size;
+    return 0;
+}

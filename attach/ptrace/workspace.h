@@ -1,0 +1,8 @@
+/* Finds room on a stopped thread's stack for the frames that will restore it. */
+#pragma once
+
+#include "attach/process/maps.h"
+#include "attach/ptrace/tracee.h"
+
+/* Returns the address of `size` bytes that nothing uses, and copies what they hold to `contents`. 0 if it cannot. */
+uint64_t workspace_find(const struct tracee *tracee, const struct maps *maps, void *contents, size_t size);
