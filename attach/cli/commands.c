@@ -53,6 +53,7 @@ const struct command commands[] = {
         .operand = OPERAND_PID,
         .min_operands = 1,
         .max_operands = 1,
+        .run = command_dry_run,
     },
     {
         .id = COMMAND_RUN,

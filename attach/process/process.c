@@ -87,6 +87,13 @@ void process_close(struct process *process)
     process->directory = process->memory = -1;
 }
 
+bool process_add_context(const struct process *process, const char *action, struct error *error)
+{
+    if (!process->name[0])
+        return error_add_context(error, "%s %d", action, process->pid);
+    return error_add_context(error, "%s %d (%s)", action, process->pid, process->name);
+}
+
 enum process_state process_state(const struct process *process)
 {
     /* An unmapped address fails with EIO for as long as the address space exists, and reads as empty after that. */

@@ -31,6 +31,9 @@ typedef ARRAY(pid_t) pid_array;
 bool process_open(struct process *process, pid_t pid, struct error *error);
 void process_close(struct process *process);
 
+/* Puts "ACTION PID (NAME): " before the message, also after a failed open or a close. Returns false. */
+bool process_add_context(const struct process *process, const char *action, struct error *error);
+
 /* One system call while the process runs. After an exec, open the process again. */
 enum process_state process_state(const struct process *process);
 

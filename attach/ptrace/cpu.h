@@ -20,6 +20,7 @@ bool cpu_unwind_register(const cpu_registers *registers, int libunwind_number, u
 
 /* The number is negative when the thread did not enter the kernel through a system call. */
 long cpu_syscall_number(const cpu_registers *registers);
+uint64_t cpu_syscall_argument(const cpu_registers *registers, size_t index);
 long cpu_syscall_result(const cpu_registers *registers);
 void cpu_set_syscall_result(cpu_registers *registers, long result);
 

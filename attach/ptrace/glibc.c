@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-enum { MOST_NAMESPACES = 16, LARGEST_LOADER_STATE = 1 << 20 };
+enum { MOST_NAMESPACES = 16, CONTENDED = 2, LARGEST_LOADER_STATE = 1 << 20 };
 
 #define INTERNAL_DLOPEN_FLAG UINT64_C(0x80000000)
 
@@ -13,6 +13,13 @@ struct loader_locks {
     uint64_t namespace_count;
     pthread_mutex_t load, list;
 };
+
+/* A lock that is held has ones in other places too, so one field alone would match at the wrong offset. */
+static bool is_recursive_mutex(const pthread_mutex_t *mutex)
+{
+    return mutex->__data.__kind == PTHREAD_MUTEX_RECURSIVE && (unsigned)mutex->__data.__lock <= CONTENDED &&
+           !mutex->__data.__list.__prev && !mutex->__data.__list.__next;
+}
 
 static void find_locks(struct glibc *glibc, const struct object *loader)
 {
@@ -24,8 +31,8 @@ static void find_locks(struct glibc *glibc, const struct object *loader)
     size_t size = process_read(loader->process, address, bytes, state.st_size) ? state.st_size : 0;
     for (size_t at = 0; at + sizeof(struct loader_locks) <= size && !glibc->load_lock; at += sizeof(uint64_t)) {
         const struct loader_locks *locks = (const void *)(bytes + at);
-        if (locks->namespace_count <= MOST_NAMESPACES && locks->load.__data.__kind == PTHREAD_MUTEX_RECURSIVE &&
-            locks->list.__data.__kind == PTHREAD_MUTEX_RECURSIVE) {
+        if (locks->namespace_count >= 1 && locks->namespace_count <= MOST_NAMESPACES &&
+            is_recursive_mutex(&locks->load) && is_recursive_mutex(&locks->list)) {
             glibc->load_lock = address + at + offsetof(struct loader_locks, load);
             glibc->list_lock = address + at + offsetof(struct loader_locks, list);
         }

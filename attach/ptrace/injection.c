@@ -89,7 +89,7 @@ bool injection_start(const struct process *process, const struct injection_optio
 {
     struct injection injection = {options, on_channel, context, {0}};
     leftovers_find(process, &injection.leftovers);
-    const struct job job = {start, &injection, .scratch_size = options->library_size};
+    const struct job job = {start, &injection, .scratch_size = options->library_size, .loads_library = true};
     bool started = search_run(process, options, &job, pause_us, error);
     free(injection.leftovers.items);
     return started;
@@ -99,7 +99,7 @@ bool injection_stop(const struct process *process, const struct injection_option
 {
     struct injection injection = {.options = options};
     leftovers_find(process, &injection.leftovers);
-    const struct job job = {stop, &injection, .suits_stopped_process = true};
+    const struct job job = {stop, &injection, .loads_library = false};
     bool stopped = !(injection.leftovers.count || injection_find(process).library) ||
                    search_run(process, options, &job, NULL, error) || process_state(process) != PROCESS_RUNNING;
     free(injection.leftovers.items);

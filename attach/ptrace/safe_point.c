@@ -103,14 +103,16 @@ static void add_ranges(struct safe_points *points, const struct module *module, 
     }
 }
 
-void safe_points_init(struct safe_points *points, const struct program *program, const struct glibc *glibc)
+void safe_points_init(struct safe_points *points, const struct program *program, const struct glibc *glibc,
+                      bool will_allocate)
 {
-    *points = (struct safe_points){.program = program, .glibc = glibc, .backtrace = backtrace_create(program)};
+    *points = (struct safe_points){
+        .program = program, .glibc = glibc, .backtrace = backtrace_create(program), .will_allocate = will_allocate};
     for (size_t i = 0; i < program->modules.count; i++) {
         const struct module *module = &program->modules.items[i];
         if (module->role != ROLE_LIBC && module->role != ROLE_HOLDS_ALLOCATOR)
             continue;
-        points->allocator_is_mixed_in |= module->role == ROLE_HOLDS_ALLOCATOR;
+        points->allocator_is_mixed_in |= will_allocate && module->role == ROLE_HOLDS_ALLOCATOR;
         struct object_symbols symbols;
         object_symbols_init(&symbols, &module->object);
         add_ranges(points, module, &symbols);
@@ -179,29 +181,47 @@ static const char *check_locks(const struct safe_points *points, const struct tr
 
 /* What the frames say, innermost first. */
 struct walk {
+    const cpu_registers *registers;
     size_t depth;
     size_t libc_depth;   /* How many frames from the top are libc's or the loader's. */
     uint64_t libc_entry; /* The outermost of those. */
     bool loader_open;    /* A frame of the loader has been seen, and not yet the dlopen or dlclose that called it. */
 };
 
+/*
+ * free unmaps a large block with no lock held, and a loop of such blocks is hardly ever anywhere else. The other
+ * mapping that it removes is a whole heap, whose size is a power of two.
+ */
+static bool is_unmapping_block(const struct safe_points *points, const struct walk *walk, uint64_t address)
+{
+    uint64_t size = cpu_syscall_argument(walk->registers, 1);
+    if (cpu_syscall_number(walk->registers) != SYS_munmap || powerof2(size) ||
+        program_find(points->program, address) != points->program->libc)
+        return false;
+    /* The frames are munmap, perhaps one helper, and free. */
+    const char *name = name_in_libc(points, address);
+    return name ? strstr(name, "free") && walk->depth <= 2 : walk->depth == 1;
+}
+
 static const char *check_frame(const struct safe_points *points, struct walk *walk, uint64_t address)
 {
     const struct module *module = program_find(points->program, address);
     enum module_role role = module ? module->role : ROLE_ORDINARY;
     const struct code_range *range = find_range(points, address);
-    if (role == ROLE_ALLOCATOR)
+    if (role == ROLE_ALLOCATOR && points->will_allocate)
         return in_allocator;
     if (role == ROLE_HEAPATTACH)
         return "it is inside heapattach's own hooks";
-    if (range && range->obstacle)
+    if (range && range->obstacle == in_allocator && !points->will_allocate)
+        range = NULL;
+    if (range && range->obstacle && !(range->obstacle == in_allocator && is_unmapping_block(points, walk, address)))
         return range->obstacle;
 
     /*
      * Before dlopen takes its lock and after it drops it, nothing is half-done. That is all the time there is in a
      * loop of them. Any other way into the loader, such as start-up or lazy binding, holds no lock to go by.
      */
-    walk->loader_open = (walk->loader_open && !range) || role == ROLE_LOADER;
+    walk->loader_open = (walk->loader_open && !(range && !range->obstacle)) || role == ROLE_LOADER;
     if (role != ROLE_LIBC && role != ROLE_LOADER)
         return walk->loader_open ? in_loader : NULL;
     if (walk->libc_depth == walk->depth) {
@@ -225,7 +245,7 @@ static bool waits_outside_allocator(const struct safe_points *points, const stru
 
 static const char *check_stack(const struct safe_points *points, const struct tracee *tracee)
 {
-    struct walk walk = {0};
+    struct walk walk = {.registers = &tracee->registers};
     backtrace_begin(points->backtrace, &tracee->registers);
     for (uint64_t address; walk.depth < MOST_FRAMES && backtrace_next(points->backtrace, &address); walk.depth++) {
         if (cpu_is_sigreturn(tracee->process, address))
@@ -242,7 +262,7 @@ static const char *check_stack(const struct safe_points *points, const struct tr
     if (points->allocator_is_mixed_in && !waits_outside_allocator(points, tracee, &walk))
         return "it never waits, and may be inside the allocator that is linked into it";
     /* A lone unnamed frame is a variant of memcpy or the like. A deeper one is a tail call from who knows what. */
-    if (!tracee_is_blocked(tracee) && walk.libc_depth > 1 &&
+    if (points->will_allocate && !tracee_is_blocked(tracee) && walk.libc_depth > 1 &&
         program_find(points->program, walk.libc_entry) == points->program->libc &&
         !name_in_libc(points, walk.libc_entry))
         return in_libc;

@@ -16,11 +16,16 @@ struct safe_points {
     struct backtrace *backtrace;
     struct object_symbols libc_symbols;
     ARRAY(struct code_range) ranges;
+    bool will_allocate;
     bool allocator_is_mixed_in; /* With other code, from which it cannot be told apart. */
 };
 
-/* Does the slow part, before any thread is stopped. The program and the glibc must outlive the result. */
-void safe_points_init(struct safe_points *points, const struct program *program, const struct glibc *glibc);
+/*
+ * Does the slow part, before any thread is stopped. The program and the glibc must outlive the result. Only loading
+ * the library allocates: for other calls, a thread inside the allocator will do.
+ */
+void safe_points_init(struct safe_points *points, const struct program *program, const struct glibc *glibc,
+                      bool will_allocate);
 void safe_points_deinit(struct safe_points *points);
 
 /* Returns NULL at a safe point, and otherwise what is in the way. */

@@ -150,7 +150,7 @@ static enum job_result run_round(struct search *search)
     if (!survey_init(&search->survey, search->process, search->options->ignore_seccomp, error))
         return search->survey.tracer ? fail_if_lasting(search) : JOB_FAILED;
     if (!program_init(&search->program, search->process, error) || !program_check(&search->program, error) ||
-        !(search->job->suits_stopped_process || survey_check_running(&search->survey, search->process, error)))
+        (search->job->loads_library && !survey_check_running(&search->survey, search->process, error)))
         return JOB_FAILED;
     if (!search->program.libc) {
         clock_sleep(MILLISECOND);
@@ -158,7 +158,8 @@ static enum job_result run_round(struct search *search)
     }
     if (!glibc_init(&search->glibc, &search->program, error))
         return JOB_FAILED;
-    safe_points_init(&search->safe_points, &search->program, &search->glibc);
+    safe_points_init(&search->safe_points, &search->program, &search->glibc,
+                     search->job->loads_library && !search->program.heapattach);
     return try_threads(search);
 }
 

@@ -18,7 +18,7 @@ struct job {
     enum job_result (*run)(void *context, const struct borrowed *thread, struct error *error);
     void *context;
     size_t scratch_size;
-    bool suits_stopped_process; /* It waits for nothing that another thread could hold. */
+    bool loads_library; /* If that is missing. Otherwise it waits for nothing that another thread could hold. */
 };
 
 /* `pause_us`, which may be NULL, gets the longest time for which a thread was held. */

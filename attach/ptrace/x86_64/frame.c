@@ -78,11 +78,16 @@ bool cpu_vectors_restore(struct cpu_vectors *vectors, pid_t thread)
     return ptrace(PTRACE_SETREGSET, thread, NT_X86_XSTATE, &area) == 0;
 }
 
+/* A virtual machine traps cpuid, which is slow. */
 static uint32_t feature_end(unsigned feature)
 {
-    unsigned size, offset, unused_ecx, unused_edx;
-    __cpuid_count(XSAVE_CPUID_LEAF, feature, size, offset, unused_ecx, unused_edx);
-    return offset + size;
+    static _Atomic uint32_t ends[64];
+    if (!ends[feature]) {
+        unsigned size, offset, unused_ecx, unused_edx;
+        __cpuid_count(XSAVE_CPUID_LEAF, feature, size, offset, unused_ecx, unused_edx);
+        ends[feature] = offset + size;
+    }
+    return ends[feature];
 }
 
 void cpu_vectors_for_frame(const struct cpu_vectors *vectors, struct cpu_vectors *result)

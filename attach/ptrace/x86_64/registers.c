@@ -42,6 +42,12 @@ long cpu_syscall_number(const cpu_registers *registers)
     return (long)registers->orig_rax;
 }
 
+uint64_t cpu_syscall_argument(const cpu_registers *registers, size_t index)
+{
+    const cpu_registers *r = registers;
+    return (const uint64_t[CPU_ARGUMENTS]){r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9}[index];
+}
+
 long cpu_syscall_result(const cpu_registers *registers)
 {
     return (long)registers->rax;

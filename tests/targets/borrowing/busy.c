@@ -77,7 +77,7 @@ static void start_and_join(void)
 
 static void change_user(void)
 {
-    REQUIRE(setuid(getuid()) == 0);
+    REQUIRE(gettid() != getpid() || setuid(getuid()) == 0);
 }
 
 static const struct mode modes[] = {

@@ -1,0 +1,181 @@
+/* heapattach --dry-run: what attaching would see and miss. It only reads /proc and the process's memory. */
+#include "attach/base/text.h"
+#include "attach/cli/commands.h"
+#include "attach/cli/print.h"
+#include "attach/process/program.h"
+#include "attach/ptrace/glibc.h"
+#include "attach/ptrace/injection.h"
+#include "attach/ptrace/survey.h"
+#include "track/call.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define CALL_NAME(id, name) name,
+static const char *const call_names[] = {CALLS(CALL_NAME)};
+
+__attribute__((format(printf, 2, 3))) static void print_row(const char *label, const char *format, ...)
+{
+    char text[8192];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    printf("%-12s", label);
+    text_print(stdout, text);
+    putchar('\n');
+}
+
+static void append_word(char **list, const char *word)
+{
+    char *longer = *list ? xasprintf("%s, %s", *list, word) : xstrdup(word);
+    free(*list);
+    *list = longer;
+}
+
+static void print_allocators(const struct program *program)
+{
+    char *paths = NULL;
+    for (size_t i = 0; i < program->modules.count; i++) {
+        const struct module *module = &program->modules.items[i];
+        if (module->role == ROLE_ALLOCATOR || module->role == ROLE_HOLDS_ALLOCATOR)
+            append_word(&paths, module->path);
+    }
+    print_row("allocator", "%s", paths ? paths : "glibc's malloc");
+    free(paths);
+}
+
+static void print_namespaces(const struct process *process)
+{
+    static const char *const entries[] = {"ns/mnt", "ns/pid", "ns/net", "ns/user", "root"};
+    char *different = NULL;
+    for (size_t i = 0; i < LENGTH_OF(entries); i++) {
+        char *our_path = xasprintf("/proc/self/%s", entries[i]);
+        int handle = process_open_entry(process, entries[i], O_PATH);
+        struct stat theirs, ours;
+        if (fstat(handle, &theirs) == 0 && stat(our_path, &ours) == 0 &&
+            (theirs.st_ino != ours.st_ino || theirs.st_dev != ours.st_dev))
+            append_word(&different, basename(entries[i]));
+        if (handle >= 0)
+            close(handle);
+        free(our_path);
+    }
+    print_row("namespaces", "%s%s", different ? "its own " : "the same as heapattach's", different ? different : "");
+    free(different);
+}
+
+/* The heap function that a symbol stands for, or CALL_COUNT. */
+static enum call find_call(const char *symbol)
+{
+    static const char *const operators[] = {"_Znw", "_Zna", "_Zdl", "_Zda"};
+    for (size_t i = 0; i < LENGTH_OF(operators); i++)
+        if (strncmp(symbol, operators[i], strlen(operators[i])) == 0)
+            return (enum call)(CALL_NEW + i);
+    for (enum call call = CALL_MALLOC; call < CALL_POOL; call++)
+        if (strcmp(symbol, call_names[call]) == 0)
+            return call;
+    return CALL_COUNT;
+}
+
+/* Returns NULL for a module that calls no allocator. */
+static char *list_imports(const struct module *module)
+{
+    bool imported[CALL_COUNT + 1] = {false};
+    struct object_symbols symbols;
+    object_symbols_init(&symbols, &module->object);
+    for (size_t i = 0; i < symbols.count; i++)
+        if (symbols.items[i].st_shndx == SHN_UNDEF)
+            imported[find_call(symbols.names + symbols.items[i].st_name)] = true;
+    object_symbols_deinit(&symbols);
+    char *names = NULL;
+    for (size_t call = 0; call < CALL_COUNT; call++)
+        if (imported[call])
+            append_word(&names, call_names[call]);
+    return names;
+}
+
+static void print_coverage(const struct program *program)
+{
+    print_row("hooked", "%s: its own calls, as in strdup", program->libc->path);
+    for (size_t i = 0; i < program->modules.count; i++) {
+        const struct module *module = &program->modules.items[i];
+        char *names = module == program->libc || module->role == ROLE_HEAPATTACH ? NULL : list_imports(module);
+        if (names)
+            print_row("", "%s: %s", module->path, names);
+        free(names);
+    }
+    print_row("missed", "blocks allocated before the attach, and calls through a saved pointer to malloc or free");
+    char *blind_spots = process_find_blind_spots(program->process);
+    if (blind_spots)
+        print_row("", "%s", blind_spots);
+    free(blind_spots);
+    pid_array descendants = {0};
+    process_list_descendants(program->process, &descendants);
+    if (descendants.count)
+        print_row("", "its descendants (%zu now), unless --children is given", descendants.count);
+    free(descendants.items);
+}
+
+static bool print_program(const struct program *program, struct error *error)
+{
+    if (!program_check(program, error))
+        return false;
+    if (!program->libc)
+        return error_set(error, "it has not loaded the C library");
+    print_row("libc", "%s (glibc 2.%u or later)", program->libc->path, program_glibc_minor(program));
+    print_allocators(program);
+    print_coverage(program);
+    struct glibc glibc;
+    return glibc_init(&glibc, program, error);
+}
+
+static bool print_threads(const struct process *process, bool ignore_seccomp, struct error *error)
+{
+    struct survey survey;
+    bool usable = survey_init(&survey, process, ignore_seccomp, error) && survey_check_running(&survey, process, error);
+    print_row("threads", "%zu", survey.thread_count);
+    if (survey.filter_count)
+        print_row("seccomp", "filtered%s", usable ? "; attaching reads the filter if it may, and checks it first" : "");
+    else
+        print_row("seccomp", "off");
+    survey_deinit(&survey);
+    return usable;
+}
+
+static bool print_process(const struct process *process, bool ignore_seccomp, struct error *error)
+{
+    char *path = process_executable_path(process);
+    print_row("process", "%d (%s), user %u", process->pid, process->name, process->uid);
+    print_row("executable", "%s", path);
+    free(path);
+    print_namespaces(process);
+    bool usable = print_threads(process, ignore_seccomp, error);
+
+    struct program program;
+    usable &= program_init(&program, process, error) && print_program(&program, error);
+    program_deinit(&program);
+    struct injection_presence presence = injection_find(process);
+    if (presence.library)
+        print_row("heapattach", "%s", presence.channel ? "attached; see heapattach --status" : "loaded, but detached");
+    return usable;
+}
+
+int command_dry_run(const struct arguments *arguments)
+{
+    struct process process;
+    struct error error;
+    bool usable = process_open(&process, arguments->pids.items[0], &error) &&
+                  print_process(&process, arguments->ignore_seccomp, &error);
+    process_close(&process);
+    if (usable) {
+        print_row("verdict", "nothing stands in the way of attaching");
+        return STATUS_SUCCESS;
+    }
+    fflush(stdout);
+    process_add_context(&process, "cannot attach to", &error);
+    return print_error(&error);
+}
