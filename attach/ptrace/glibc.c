@@ -33,6 +33,7 @@ static void find_locks(struct glibc *glibc, const struct object *loader)
         const struct loader_locks *locks = (const void *)(bytes + at);
         if (locks->namespace_count >= 1 && locks->namespace_count <= MOST_NAMESPACES &&
             is_recursive_mutex(&locks->load) && is_recursive_mutex(&locks->list)) {
+            glibc->namespace_count = address + at;
             glibc->load_lock = address + at + offsetof(struct loader_locks, load);
             glibc->list_lock = address + at + offsetof(struct loader_locks, list);
         }
@@ -66,6 +67,8 @@ bool glibc_init(struct glibc *glibc, const struct program *program, struct error
     };
     find_dlopen(glibc, libc);
     find_locks(glibc, &program->loader->object);
+    if (program->executable && !object_find_address(&program->executable->object, "_r_debug"))
+        glibc->debug = object_find_address(&program->loader->object, "_r_debug");
     const struct object *threads = glibc->dlerror || !program->libpthread ? libc : &program->libpthread->object;
     glibc->timedlock = object_find_address(threads, "pthread_mutex_timedlock");
     glibc->unlock = object_find_address(threads, "pthread_mutex_unlock");

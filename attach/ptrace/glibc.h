@@ -16,6 +16,9 @@ struct glibc {
 
     /* The loader's recursive mutexes: one for all of dlopen and dlclose, one for its list and dl_iterate_phdr. */
     uint64_t load_lock, list_lock;
+    uint64_t namespace_count;
+    uint64_t debug; /* Its struct r_debug, or 0 if the executable has a copy that may be the live one. */
+
     uint64_t timedlock, unlock; /* 0 in a program from before 2.34 without libpthread, and so without threads. */
 };
 

@@ -171,7 +171,12 @@ void remote_clean_up(struct remote *remote, size_t count)
 {
     while (remote->cleanup_count > count) {
         const struct remote_cleanup *cleanup = &remote->cleanups[--remote->cleanup_count];
-        call_on_frame(remote, cleanup->function, cleanup->arguments, next_frame(remote));
+        const uint64_t *arguments = cleanup->arguments;
+        /* Going straight to the kernel takes fewer stops. */
+        if (cleanup->function == remote->glibc->syscall)
+            remote_syscall(remote, (long)arguments[0], ARGUMENTS(arguments[1], arguments[2]));
+        else
+            call_on_frame(remote, cleanup->function, arguments, next_frame(remote));
     }
 }
 

@@ -1,5 +1,6 @@
 #include "attach/ptrace/safe_point.h"
 
+#include <link.h>
 #include <linux/kcmp.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -166,6 +167,23 @@ static bool read_own_id(const struct tracee *tracee, pid_t *own_id)
     return is_own;
 }
 
+/*
+ * While dlopen still looks for its file, it has changed nothing, and glibc lets an interposed malloc call dlopen
+ * again. A loop of dlopen and dlclose is outside the lock only for nanoseconds, but spends much time here.
+ */
+static bool is_looking_for_file(const struct safe_points *points, const struct tracee *tracee)
+{
+    const struct glibc *glibc = points->glibc;
+    uint64_t namespace_count;
+    struct r_debug debug;
+    /* Before 2.34, our library may need others, and searching for them can free a path that is being searched. */
+    return cpu_syscall_number(&tracee->registers) == SYS_openat && (glibc->dlerror || !points->will_allocate) &&
+           object_contains(&points->program->loader->object, cpu_instruction_pointer(&tracee->registers)) &&
+           process_read(tracee->process, glibc->namespace_count, &namespace_count, sizeof namespace_count) &&
+           namespace_count == 1 && process_read(tracee->process, glibc->debug, &debug, sizeof debug) &&
+           debug.r_state == RT_CONSISTENT;
+}
+
 static const char *check_locks(const struct safe_points *points, const struct tracee *tracee, pid_t own_id)
 {
     pthread_mutex_t load, list;
@@ -173,7 +191,8 @@ static const char *check_locks(const struct safe_points *points, const struct tr
         !process_read(tracee->process, points->glibc->list_lock, &list, sizeof list))
         return in_loader;
     /* Without libpthread, an old loader only counts. */
-    if (load.__data.__lock ? load.__data.__owner == own_id : load.__data.__count > 0)
+    bool holds_load_lock = load.__data.__lock ? load.__data.__owner == own_id : load.__data.__count > 0;
+    if (holds_load_lock && !(load.__data.__count == 1 && is_looking_for_file(points, tracee)))
         return in_loader;
     /* A callback of dl_iterate_phdr may call dlopen, but not half-way through taking or dropping that lock. */
     return list.__data.__lock && list.__data.__owner == own_id && !list.__data.__count ? in_loader : NULL;
@@ -218,8 +237,8 @@ static const char *check_frame(const struct safe_points *points, struct walk *wa
         return range->obstacle;
 
     /*
-     * Before dlopen takes its lock and after it drops it, nothing is half-done. That is all the time there is in a
-     * loop of them. Any other way into the loader, such as start-up or lazy binding, holds no lock to go by.
+     * Inside dlopen and its kind, the lock tells whether anything is half-done. Other ways into the loader, such as
+     * start-up and lazy binding, hold no lock to go by.
      */
     walk->loader_open = (walk->loader_open && !(range && !range->obstacle)) || role == ROLE_LOADER;
     if (role != ROLE_LIBC && role != ROLE_LOADER)

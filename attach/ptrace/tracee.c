@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <linux/rseq.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/param.h>
 #include <sys/ptrace.h>
@@ -14,6 +15,8 @@
 
 enum { SYSCALL_STOP = SIGTRAP | 0x80, GET_RSEQ_CONFIGURATION = 0x420f };
 
+/* Most stops come sooner than a sleeping processor would wake. But on a busy one, yielding costs a time slice. */
+#define EAGER_TIME (100 * MICROSECOND)
 #define SHORTEST_NAP (10 * MICROSECOND)
 #define LONGEST_NAP MILLISECOND
 
@@ -51,7 +54,12 @@ static enum tracee_stop wait_for_stop(struct tracee *tracee)
             return TRACEE_GONE;
         if (now > tracee->deadline)
             return TRACEE_LATE;
-        clock_sleep(MIN(nap, LONGEST_NAP));
+        if (now - start < EAGER_TIME && !tracee->cpu_is_busy) {
+            sched_yield();
+            tracee->cpu_is_busy = clock_now() - now > LONGEST_NAP;
+        } else {
+            clock_sleep(MIN(nap, LONGEST_NAP));
+        }
     }
 }
 

@@ -21,6 +21,7 @@ struct tracee {
     uint64_t deadline;       /* For any one stop to come. */
     cpu_registers registers; /* At the last stop. */
     int signal;              /* To deliver when it goes on. */
+    bool cpu_is_busy;
 };
 
 /*
