@@ -33,6 +33,9 @@ heapattach_component(symbols base dep::dw dep::elf dep::iberty dep::deflate dep:
 heapattach_component(process base dep::elf)
 heapattach_component(ptrace process dep::unwind dep::seccomp Threads::Threads)
 heapattach_component(ledger base track)
+heapattach_component(trace base ledger symbols dep::zstd dep::zlib m)
+heapattach_component(analysis trace)
+heapattach_component(output analysis dep::jansson dep::protobuf dep::sysprof)
 
 # The command line stands on all the others.
 get_target_property(other_components components INTERFACE_LINK_LIBRARIES)

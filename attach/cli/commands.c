@@ -78,6 +78,7 @@ const struct command commands[] = {
     {
         .id = COMMAND_REPORT,
         .name = "report",
+        .run = command_report,
         .usage = "report [OPTIONS] TRACE...",
         .summary = "Show what grows, leaks or allocates most",
         .examples = {"heapattach report api.zst", "heapattach report --since warm --by growth --top 5 api.zst",
@@ -89,6 +90,7 @@ const struct command commands[] = {
     {
         .id = COMMAND_DIFF,
         .name = "diff",
+        .run = command_diff,
         .usage = "diff [OPTIONS] BEFORE AFTER",
         .summary = "Compare two traces, also of different builds",
         .examples = {"heapattach diff --by peak main.zst branch.zst"},
@@ -99,6 +101,7 @@ const struct command commands[] = {
     {
         .id = COMMAND_CHECK,
         .name = "check",
+        .run = command_check,
         .usage = "check [OPTIONS] LIMITS TRACE...",
         .summary = "Fail with status 1 when a trace exceeds a limit",
         .examples = {"heapattach check --since warm --max-growth 1M api.zst",

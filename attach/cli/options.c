@@ -70,6 +70,8 @@ const struct option_spec options[] = {
      CHOICES("leaked", "peak", "allocations", "bytes", "temporary", "growth")},
     {"top", "N", OPTION_COUNT, FIELD(top), REPORTS | COMMAND_CHECK, "How many entries to list; 0 lists all",
      .preset = "10"},
+    {"frames", "N", OPTION_COUNT, FIELD(frames), REPORTS | COMMAND_CHECK,
+     "How many frames of each stack to print as text; 0 prints all", .preset = "8"},
     {"group-by", "KEY", OPTION_CHOICE, FIELD(group_by), REPORTS, "What an entry is", .preset = "stack",
      CHOICES("stack", "function", "module", "thread")},
     {"tree", "ORDER", OPTION_CHOICE, FIELD(tree), COMMAND_REPORT, "Show a call tree", CHOICES("top-down", "bottom-up")},
@@ -85,6 +87,8 @@ const struct option_spec options[] = {
     {"mmap", NULL, OPTION_FLAG, FIELD(mmap), READERS, "Look at mappings in place of the heap"},
     {"suppressions", "FILE", OPTION_LIST, FIELD(suppressions), READERS,
      "Hide the leaks listed in this LeakSanitizer file"},
+    {"no-trace-suppressions", NULL, OPTION_FLAG, FIELD(no_trace_suppressions), READERS,
+     "Ignore the suppressions that a trace holds"},
     {"sysroot", "DIR", OPTION_TEXT, FIELD(sysroot), READERS, "Find a raw trace's modules under this folder"},
     {"debug-dir", "DIR", OPTION_LIST, FIELD(debug_dirs), RECORDERS | READERS, "Also look for debug files here"},
 

@@ -1,0 +1,56 @@
+/* The figures that are kept for every stack, thread and total. */
+#pragma once
+
+#include "attach/analysis/trend.h"
+
+#include <stdbool.h>
+
+enum metric {
+    METRIC_ALLOCATIONS,
+    METRIC_BYTES,
+    METRIC_TEMPORARY,
+    METRIC_PEAK,
+    METRIC_LEAKED_ALLOCATIONS,
+    METRIC_LEAKED,
+    METRIC_GROWTH,
+    METRIC_LIVE, /* At the window's end, whenever it was allocated and whatever is suppressed. */
+    METRIC_MISSED_FREES,
+    METRIC_OTHER_THREAD_FREES,
+    METRIC_COUNT,
+};
+
+struct metric_info {
+    const char *option; /* The value of --by, or NULL. */
+    const char *key;    /* In JSON. */
+    const char *noun;   /* Follows a figure in text. */
+    bool is_bytes;
+};
+
+extern const struct metric_info metrics[METRIC_COUNT];
+
+/* Leaked bytes for NULL. */
+enum metric metric_find(const char *option);
+
+struct figures {
+    int64_t of[METRIC_COUNT];
+    float variance[METRIC_COUNT]; /* Of estimates from a sampled trace; otherwise 0. */
+    enum trend trend;             /* Of a sum, the most worrying among its parts. */
+    float rate;                   /* Bytes a second, of the parts that are rising. */
+};
+
+void figures_add(struct figures *sum, const struct figures *figures);
+
+/* The change from `before` to `after`, whose errors add up. */
+struct figures figures_change(const struct figures *before, const struct figures *after);
+
+/* The `after` that a change was made from. */
+struct figures figures_undo_change(const struct figures *before, const struct figures *change);
+
+/* The true value lies within this much of the estimate, 19 times out of 20. */
+int64_t figures_error(const struct figures *figures, enum metric metric);
+
+/* With missed frees, some of what looks leaked may have been freed unseen. */
+static inline bool figures_are_unsure(const struct figures *figures)
+{
+    return figures->of[METRIC_MISSED_FREES] > 0;
+}

@@ -1,0 +1,56 @@
+/* What an analysis has counted so far. analysis.c keeps it, and result.c reads it. */
+#pragma once
+
+#include "attach/analysis/analysis.h"
+#include "attach/analysis/floors.h"
+#include "attach/analysis/patterns.h"
+#include "attach/analysis/result.h"
+
+/* What few sites, or few analyses, need. */
+struct tally_extra {
+    int64_t missed, other_thread;
+    series points;
+    series young; /* With --min-age: the live blocks of recent ticks, by their time of birth. */
+};
+
+/* One site. */
+struct tally {
+    int64_t live;
+    /* Copying every site at each new peak would be slow. Instead a site saves its share just before it first
+     * changes after one, and notes which peak that was. If it has not changed since, its share is `live`. */
+    int64_t peak_share, peak_seen;
+    int64_t allocations, bytes, temporary, leaked_allocations, leaked_bytes;
+    bool is_selected;
+    bool is_counted; /* Selected, and the window is open. */
+    bool is_touched; /* In this tick. */
+    uint16_t last_active_bucket;
+    int64_t start_live;
+    struct floors floors;
+    struct tally_extra *extra;
+};
+
+enum phase { BEFORE_WINDOW, IN_WINDOW, AFTER_WINDOW };
+
+struct analysis {
+    ARRAY(struct tally) tallies;
+    ARRAY(uint32_t) touched;
+    const struct trace *trace;
+    int64_t live, peak, bucket_peak, allocations, bytes;
+    uint32_t first_tick;
+    bool is_detailed; /* Some option needs more than the usual work for each event. */
+    struct histograms histograms;
+
+    struct analysis_options options;
+    struct reader *reader;
+    struct pattern_set matches;
+    enum phase phase;
+    struct window window;
+    struct timeline timeline;
+    int64_t timeline_allocations, timeline_bytes; /* What it holds already. */
+    int64_t batch_volume;                         /* Bounds the sums that a summary can make overflow. */
+    int64_t resident;
+    struct page_density pages;
+};
+
+/* Brings the floors, the timeline and the window up to the latest event. */
+void analysis_catch_up(struct analysis *analysis);

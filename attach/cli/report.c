@@ -1,0 +1,34 @@
+/* The report and diff commands. */
+#include "attach/cli/reading.h"
+#include "attach/output/json.h"
+#include "attach/output/text.h"
+
+static int report(struct reading *reading)
+{
+    const struct arguments *arguments = reading->arguments;
+    if (!reading_load(reading, arguments->traces.items, arguments->traces.count, &reading->result) ||
+        !reading_has_window(&reading->result))
+        return STATUS_FAILED;
+    (arguments->json ? json_write_report : text_write_report)(&reading->view, &reading->result);
+    return STATUS_SUCCESS;
+}
+
+static int diff(struct reading *reading)
+{
+    const char *const *paths = reading->arguments->traces.items;
+    if (!reading_load(reading, &paths[0], 1, &reading->before) || !reading_has_window(&reading->before) ||
+        !reading_load(reading, &paths[1], 1, &reading->result) || !reading_has_window(&reading->result))
+        return STATUS_FAILED;
+    (reading->arguments->json ? json_write_diff : text_write_diff)(&reading->view, &reading->before, &reading->result);
+    return STATUS_SUCCESS;
+}
+
+int command_report(const struct arguments *arguments)
+{
+    return reading_run(arguments, report);
+}
+
+int command_diff(const struct arguments *arguments)
+{
+    return reading_run(arguments, diff);
+}

@@ -1,0 +1,68 @@
+/* The strings, frames and stacks of all the traces that one command reads. Equal ones have equal numbers. */
+#pragma once
+
+#include "attach/base/index.h"
+
+/* String, address and node number 0 mean none. */
+struct frame {
+    uint32_t function, file, module; /* Strings. */
+    uint32_t line;
+    uint64_t offset; /* In the module; in the process, where the trace does not give the module's bias. */
+};
+
+/* A return address, which is several frames where calls were inlined. */
+struct address {
+    uint64_t ip;
+    uint64_t key; /* Equal when the frames are. */
+    uint32_t first_frame, frame_count;
+    bool is_operator_new;
+};
+
+struct node {
+    uint32_t address, parent;
+};
+
+struct module {
+    uint32_t path, build_id; /* Strings. */
+};
+
+struct catalog {
+    ARRAY(char *) strings;
+    ARRAY(struct frame) frames;
+    ARRAY(struct address) addresses;
+    ARRAY(struct node) nodes;
+    ARRAY(uint32_t) stacks; /* Each stack's innermost node. */
+    ARRAY(struct module) modules;
+
+    struct index string_index, stack_index, node_index;
+    ARRAY(uint32_t) node_stacks; /* By node_index. */
+};
+
+/* Frame numbers, innermost first. */
+typedef ARRAY(uint32_t) frame_list;
+
+enum { CATALOG_MAX_DEPTH = 16384 };
+
+void catalog_init(struct catalog *catalog);
+void catalog_deinit(struct catalog *catalog);
+
+uint32_t catalog_add_string(struct catalog *catalog, const char *text);
+
+/* NULL for string 0. */
+static inline const char *catalog_string(const struct catalog *catalog, uint32_t string)
+{
+    return catalog->strings.items[string];
+}
+
+/* Makes an address of the frames that were pushed from `first_frame` on, of which there is at least one. */
+uint32_t catalog_add_address(struct catalog *catalog, uint64_t ip, size_t first_frame);
+uint32_t catalog_add_node(struct catalog *catalog, uint32_t address, uint32_t parent);
+
+/* Finds the stack that ends in a node, less any leading `operator new`. Fails beyond CATALOG_MAX_DEPTH. */
+bool catalog_add_stack(struct catalog *catalog, uint32_t node, uint32_t *stack);
+
+/* Replaces the contents of `frames`. */
+void catalog_list_frames(const struct catalog *catalog, uint32_t stack, frame_list *frames);
+
+/* Equal for frames that look the same. */
+uint64_t frame_key(const struct frame *frame);

@@ -1,0 +1,148 @@
+/* The modules of a raw trace, and the naming of its addresses by them. */
+#include "attach/symbols/symbols.h"
+#include "attach/trace/parser.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_MODULES = 16384, MAX_BUILD_ID = 64, CUT_STACK_IP = 1 };
+
+void modules_deinit(struct module_state *modules)
+{
+    free(modules->loaded.items);
+    free(modules->addresses.items);
+    index_deinit(&modules->segment_index);
+    index_deinit(&modules->ip_index);
+}
+
+bool modules_parse_executable(struct reader *reader)
+{
+    const char *path = field_string(reader, true);
+    reader->modules.executable = catalog_add_string(reader->trace.catalog, path);
+    return path != NULL;
+}
+
+static bool parse_segment(struct reader *reader, struct loaded_module *module)
+{
+    uint64_t offset, size;
+    uint32_t number;
+    if (!field_number(reader, "segment address", UINT64_MAX, &offset) ||
+        !field_number(reader, "segment size", UINT64_MAX, &size))
+        return false;
+    struct segment segment = {module->path, module->bias + offset, module->bias + offset + size, offset};
+    module->start = segment.start < module->start ? segment.start : module->start;
+    module->end = segment.end > module->end ? segment.end : module->end;
+    if (index_add(&reader->modules.segment_index, key_combine(segment.start, segment.path), &number)) {
+        ARRAY_PUSH(&reader->trace.segments, segment);
+        reader->cost += sizeof segment;
+    }
+    return true;
+}
+
+bool modules_parse_module(struct reader *reader)
+{
+    struct module_state *modules = &reader->modules;
+    const char *name = field_string(reader, false);
+    if (!name)
+        return false;
+    modules->generation++;
+    if (strcmp(name, "-") == 0) {
+        modules->loaded.count = 0;
+        return true;
+    }
+    struct loaded_module module = {.path = modules->executable, .start = UINT64_MAX};
+    if (strcmp(name, "x") != 0)
+        module.path = catalog_add_string(reader->trace.catalog, name);
+    if (!field_number(reader, "load bias", UINT64_MAX, &module.bias))
+        return false;
+    while (field_is_next(reader))
+        if (!parse_segment(reader, &module))
+            return false;
+    ARRAY_PUSH(&modules->loaded, module);
+    return modules->loaded.count <= MAX_MODULES ||
+           error_set(reader->error, "more than %d modules are loaded at once", MAX_MODULES);
+}
+
+bool modules_parse_build_id(struct reader *reader)
+{
+    if (!reader->modules.loaded.count)
+        return error_set(reader->error, "a build id must follow its module");
+    struct loaded_module *module = &reader->modules.loaded.items[reader->modules.loaded.count - 1];
+    const char *digits = field_word(reader);
+    size_t length = strlen(digits);
+    if (length % 2 || length > (size_t)MAX_BUILD_ID * 2 || digits[strspn(digits, "0123456789abcdefABCDEF")])
+        return error_set(reader->error, "'%.40s' is not a build id", digits);
+    module->build_id = catalog_add_string(reader->trace.catalog, digits);
+    reader_add_build_id(reader, module->path, digits);
+    return true;
+}
+
+static struct symbol_file *open_module(const struct reader *reader, const struct loaded_module *module)
+{
+    uint8_t build_id[MAX_BUILD_ID];
+    struct symbol_source source = {
+        .fd = -1,
+        .root_fd = reader->options.sysroot_fd,
+        .path = catalog_string(reader->trace.catalog, module->path),
+        .build_id = build_id,
+    };
+    for (const char *digits = catalog_string(reader->trace.catalog, module->build_id); digits && *digits; digits += 2)
+        build_id[source.build_id_size++] =
+            (uint8_t)((hex_digits[(uint8_t)digits[0]] - 1) << 4 | (hex_digits[(uint8_t)digits[1]] - 1));
+    return symbol_file_open(reader->options.symbols, &source);
+}
+
+static uint32_t name_address(struct reader *reader, struct loaded_module *module, uint64_t ip)
+{
+    struct catalog *catalog = reader->trace.catalog;
+    struct symbol_frame found[SYMBOL_MAX_FRAMES];
+    size_t count = 0, first_frame = catalog->frames.count;
+    if (module->path && reader->options.symbols) {
+        module->file = module->file ? module->file : open_module(reader, module);
+        count = symbol_file_lookup(module->file, ip - module->bias, found, LENGTH_OF(found));
+    }
+    if (count == 0)
+        found[count++] = (struct symbol_frame){.function = ip == 0 ? "[stack cut]" : NULL};
+    for (size_t i = 0; i < count; i++) {
+        struct frame frame = {
+            .function = catalog_add_string(catalog, found[i].function),
+            .file = catalog_add_string(catalog, found[i].file),
+            .module = module->path,
+            .line = found[i].line,
+            .offset = ip - module->bias,
+        };
+        ARRAY_PUSH(&catalog->frames, frame);
+    }
+    return catalog_add_address(catalog, ip, first_frame);
+}
+
+static uint32_t find_address(struct reader *reader, uint64_t ip)
+{
+    struct module_state *modules = &reader->modules;
+    uint32_t number;
+    if (index_find(&modules->ip_index, key_combine(key_combine(0, modules->generation), ip), &number))
+        return modules->addresses.items[number];
+
+    struct loaded_module nowhere = {0}, *module = &nowhere;
+    for (size_t i = 0; i < modules->loaded.count; i++)
+        if (modules->loaded.items[i].start <= ip && ip < modules->loaded.items[i].end)
+            module = &modules->loaded.items[i];
+    /* Each dlopen lists all modules anew, so a second key keeps the names of those that stayed. */
+    uint64_t place = key_combine(key_combine(module->bias, (uint64_t)module->path << 32 | module->build_id), ip);
+    if (index_add(&modules->ip_index, ~place, &number))
+        ARRAY_PUSH(&modules->addresses, name_address(reader, module, ip));
+    uint32_t address = modules->addresses.items[number];
+    if (index_add(&modules->ip_index, key_combine(key_combine(0, modules->generation), ip), &number))
+        ARRAY_PUSH(&modules->addresses, address);
+    return address;
+}
+
+bool modules_parse_node(struct reader *reader)
+{
+    uint64_t ip;
+    uint32_t parent;
+    if (!field_number(reader, "address", UINT64_MAX, &ip) || !field_node(reader, &parent))
+        return false;
+    catalog_add_node(reader->trace.catalog, find_address(reader, ip == CUT_STACK_IP ? 0 : ip), parent);
+    return true;
+}

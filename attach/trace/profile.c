@@ -1,0 +1,256 @@
+/* The lines of profiles and summaries, whose stacks have names and whose frees are paired already. */
+#include "attach/trace/parser.h"
+
+#include <stdlib.h>
+
+void profile_deinit(struct profile_state *profile)
+{
+    free(profile->strings.items);
+    free(profile->threads.items);
+    free(profile->kinds.items);
+    free(profile->runs.items);
+    free(profile->biases.items);
+    index_deinit(&profile->module_index);
+}
+
+static bool field_string_number(struct reader *reader, uint32_t *string)
+{
+    if (!field_reference(reader, "string", reader->profile.strings.count, string))
+        return false;
+    *string = reader->profile.strings.items[*string];
+    return true;
+}
+
+static bool field_thread(struct reader *reader, uint32_t *name)
+{
+    if (!field_reference(reader, "thread", reader->profile.threads.count, name))
+        return false;
+    *name = reader->profile.threads.items[*name];
+    return true;
+}
+
+static bool parse_string(struct reader *reader)
+{
+    const char *text = field_string(reader, true);
+    if (text)
+        ARRAY_PUSH(&reader->profile.strings, catalog_add_string(reader->trace.catalog, text));
+    return text != NULL;
+}
+
+static bool parse_thread(struct reader *reader)
+{
+    ARRAY_PUSH(&reader->profile.threads, catalog_add_string(reader->trace.catalog, field_text(reader)));
+    return true;
+}
+
+static bool parse_module(struct reader *reader)
+{
+    struct profile_state *profile = &reader->profile;
+    uint32_t path, number;
+    uint64_t bias;
+    if (!field_string_number(reader, &path) || !field_number(reader, "load bias", UINT64_MAX, &bias))
+        return false;
+    if (index_add(&profile->module_index, path, &number))
+        ARRAY_PUSH(&profile->biases, 0);
+    profile->biases.items[number] = bias;
+    reader_add_build_id(reader, path, field_word(reader));
+    return true;
+}
+
+static bool parse_address(struct reader *reader)
+{
+    struct catalog *catalog = reader->trace.catalog;
+    size_t first_frame = catalog->frames.count;
+    uint32_t module, number;
+    uint64_t ip;
+    if (!field_number(reader, "address", UINT64_MAX, &ip) || !field_string_number(reader, &module))
+        return false;
+    uint64_t bias =
+        index_find(&reader->profile.module_index, module, &number) ? reader->profile.biases.items[number] : 0;
+    do {
+        struct frame frame = {.module = module, .offset = ip - bias};
+        uint64_t line = 0;
+        if ((field_is_next(reader) && !field_string_number(reader, &frame.function)) ||
+            (field_is_next(reader) && !field_string_number(reader, &frame.file)) ||
+            !field_optional_number(reader, "line number", UINT32_MAX, &line))
+            return false;
+        frame.line = (uint32_t)line;
+        ARRAY_PUSH(&catalog->frames, frame);
+        reader->cost += sizeof frame;
+    } while (field_is_next(reader));
+    catalog_add_address(catalog, ip, first_frame);
+    return true;
+}
+
+static bool parse_node(struct reader *reader)
+{
+    struct catalog *catalog = reader->trace.catalog;
+    uint32_t first = reader->profile.first_address, address, parent;
+    if (!field_reference(reader, "address", catalog->addresses.count - first, &address) || !field_node(reader, &parent))
+        return false;
+    catalog_add_node(catalog, address ? first + address : 0, parent);
+    return true;
+}
+
+static bool parse_kind(struct reader *reader)
+{
+    struct site site = {0};
+    uint32_t node;
+    uint64_t bytes, count = 1;
+    if (!field_number(reader, "size", TRACE_MAX_BYTES, &bytes) || !field_node(reader, &node))
+        return false;
+    uint64_t size = bytes;
+    if (!reader->trace.facts.from_heaptrack &&
+        ((field_is_next(reader) && !field_thread(reader, &site.thread)) ||
+         (reader->trace.facts.sample_interval && (!field_optional_number(reader, "size", TRACE_MAX_BYTES, &size) ||
+                                                  !field_optional_number(reader, "count", UINT32_MAX, &count)))))
+        return false;
+    struct kind kind = {.block = {.bytes = (int64_t)bytes, .size = (int64_t)size, .count = (uint32_t)count}};
+    if (!reader_add_site(reader, node, site, &kind.block.site))
+        return false;
+    ARRAY_PUSH(&reader->profile.kinds, kind);
+    reader->cost += sizeof kind;
+    return true;
+}
+
+static void remember_birth(struct profile_state *profile, struct kind *kind, uint32_t now)
+{
+    if (!kind->newest_run || profile->runs.items[kind->newest_run].birth != now) {
+        if (!profile->spare_run) {
+            profile->spare_run = (uint32_t)profile->runs.count;
+            ARRAY_PUSH(&profile->runs, (struct run){0});
+        }
+        uint32_t run = profile->spare_run;
+        profile->spare_run = profile->runs.items[run].older;
+        profile->runs.items[run] = (struct run){.birth = now, .older = kind->newest_run};
+        kind->newest_run = run;
+    }
+    profile->runs.items[kind->newest_run].count++;
+}
+
+static uint32_t recall_birth(struct profile_state *profile, struct kind *kind, uint32_t now)
+{
+    uint32_t number = kind->newest_run;
+    if (!number)
+        return now;
+    struct run *run = &profile->runs.items[number];
+    if (--run->count == 0) {
+        kind->newest_run = run->older;
+        run->older = profile->spare_run;
+        profile->spare_run = number;
+    }
+    return run->birth;
+}
+
+static inline bool allocate(struct reader *reader, uint64_t number)
+{
+    struct kind *kind = &reader->profile.kinds.items[number];
+    reader->profile.latest_kind = number + 1;
+    if (reader->options.infer_ages && reader->trace.facts.from_heaptrack)
+        remember_birth(&reader->profile, kind, trace_tick(&reader->trace));
+    return reader->sink.allocate(reader->sink.context, &kind->block) || reader_reject_total(reader);
+}
+
+static inline bool release(struct reader *reader, uint64_t number, uint64_t age, uint64_t flags)
+{
+    struct kind *kind = &reader->profile.kinds.items[number];
+    uint32_t birth = trace_tick(&reader->trace) - (uint32_t)age;
+    flags &= RELEASE_TEMPORARY | RELEASE_MISSED;
+    if (reader->trace.facts.from_heaptrack) {
+        flags = reader->profile.latest_kind == number + 1 ? RELEASE_TEMPORARY : 0;
+        reader->profile.latest_kind = 0;
+        if (reader->options.infer_ages)
+            birth = recall_birth(&reader->profile, kind, birth);
+    }
+    return reader->sink.release(reader->sink.context, &kind->block, birth, (unsigned)flags) ||
+           reader_reject_total(reader);
+}
+
+bool profile_read_events(struct reader *reader, const char *end)
+{
+    const char *line = reader->at;
+    while (line < end && (*line == '+' || *line == '-')) {
+        const char *at = line + 1;
+        uint64_t kind, age = 0, flags = 0;
+        if (!scan_number(&at, &kind) || kind >= reader->profile.kinds.count)
+            break;
+        if (scan_number(&at, &age))
+            scan_number(&at, &flags);
+        if (*at != '\n' || age >= reader->trace.ticks.count)
+            break;
+        reader->line_number++;
+        if (!(*line == '+' ? allocate(reader, kind) : release(reader, kind, age, flags)))
+            return false;
+        line = at + 1;
+    }
+    reader->at = line;
+    return true;
+}
+
+static bool parse_allocation(struct reader *reader)
+{
+    uint32_t kind;
+    return field_reference(reader, "allocation kind", reader->profile.kinds.count, &kind) && allocate(reader, kind);
+}
+
+static bool parse_release(struct reader *reader)
+{
+    uint32_t kind;
+    uint64_t age = 0, flags = 0;
+    return field_reference(reader, "allocation kind", reader->profile.kinds.count, &kind) &&
+           field_optional_number(reader, "age", trace_tick(&reader->trace), &age) &&
+           field_optional_number(reader, "flags", UINT64_MAX, &flags) && release(reader, kind, age, flags);
+}
+
+/* `#d` and `#m` lines differ in their last two fields. */
+static bool read_change(struct reader *reader, bool is_mapping)
+{
+    static const char *const names[] = {"count", "size", "count", "size", "count", "count"};
+    struct site site = {.is_mapping = is_mapping};
+    uint32_t node, now = trace_tick(&reader->trace);
+    uint64_t age, values[LENGTH_OF(names)];
+    if (!field_node(reader, &node) || !field_thread(reader, &site.thread) || !field_number(reader, "age", now, &age))
+        return false;
+    for (size_t i = 0; i < LENGTH_OF(names); i++)
+        if (!field_number(reader, names[i], TRACE_MAX_BYTES, &values[i]))
+            return false;
+    struct change change = {
+        .birth = now - (uint32_t)age,
+        .allocations = (int64_t)values[0],
+        .bytes = (int64_t)values[1],
+        .frees = (int64_t)values[2],
+        .freed = (int64_t)values[3],
+    };
+    if (is_mapping) {
+        site.protection = (uint32_t)values[4];
+        site.map_flags = (uint32_t)values[5];
+    } else {
+        change.temporary = (int64_t)values[4];
+        change.missed = (int64_t)values[5];
+    }
+    return reader_add_site(reader, node, site, &change.site) &&
+           (reader->sink.change(reader->sink.context, &change) || reader_reject_total(reader));
+}
+
+static bool parse_change(struct reader *reader)
+{
+    return read_change(reader, false);
+}
+
+static bool parse_batch_end(struct reader *reader)
+{
+    reader->sink.settle(reader->sink.context);
+    return true;
+}
+
+static bool parse_mapping_change(struct reader *reader)
+{
+    return read_change(reader, true);
+}
+
+const struct line_type profile_lines[] = {
+    {"t", parse_node, false},      {"a", parse_kind, false},       {"#d", parse_change, true},
+    {"+", parse_allocation, true}, {"-", parse_release, true},     {"i", parse_address, false},
+    {"s", parse_string, false},    {"#b", parse_batch_end, false}, {"#m", parse_mapping_change, true},
+    {"#T", parse_thread, false},   {"#B", parse_module, false},    {0},
+};

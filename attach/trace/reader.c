@@ -1,0 +1,437 @@
+/* Splits a trace into lines, and reads those that every kind of trace has. */
+#include "attach/trace/parser.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    FORMAT_VERSION = 1,
+    MAX_LINE = 4 << 20,
+    /* Real traces define a few dozen bytes for each that they store. */
+    FREE_COST = 64 << 20,
+    COST_PER_STORED_BYTE = 200,
+    COST_PER_LINE = 16,
+};
+
+#define MAX_MILLISECONDS (UINT64_C(1) << 42)
+#define MAX_COST (UINT64_C(16) << 30) /* Keeps the number of anything within 32 bits. */
+
+const char *const trace_kind_names[] = {"profile", "profile", "summary", "raw"};
+const char *const end_reason_names[] = {"detached", "exited", "died", "exec", "limit", "cut"};
+
+struct reader *reader_create(struct catalog *catalog, const struct reader_options *options,
+                             const struct trace_sink *sink)
+{
+    struct reader *reader = xcalloc(1, sizeof *reader);
+    reader->sink = *sink;
+    reader->options = *options;
+    reader->trace.catalog = catalog;
+    reader->trace.facts = (struct trace_facts){.from_heaptrack = true, .page_size = 4096, .end_reason = END_CUT};
+    reader->first_node = (uint32_t)catalog->nodes.count - 1;
+    reader->profile.first_address = (uint32_t)catalog->addresses.count - 1;
+    ARRAY_PUSH(&reader->trace.ticks, 0);
+    ARRAY_PUSH(&reader->profile.strings, 0);
+    ARRAY_PUSH(&reader->profile.threads, 0);
+    ARRAY_PUSH(&reader->profile.runs, (struct run){0});
+    return reader;
+}
+
+void reader_destroy(struct reader *reader)
+{
+    profile_deinit(&reader->profile);
+    modules_deinit(&reader->modules);
+    raw_destroy(reader->raw);
+    index_deinit(&reader->site_index);
+    free(reader->trace.sites.items);
+    free(reader->trace.ticks.items);
+    free(reader->trace.marks.items);
+    free(reader->trace.suppressions.items);
+    free(reader->trace.segments.items);
+    free(reader->partial_line.items);
+    free(reader->text.items);
+    free(reader);
+}
+
+const struct trace *reader_trace(const struct reader *reader)
+{
+    return &reader->trace;
+}
+
+bool reader_add_site(struct reader *reader, uint32_t node, struct site site, uint32_t *number)
+{
+    if (!catalog_add_stack(reader->trace.catalog, node, &site.stack))
+        return error_set(reader->error, "the stack is deeper than %d frames", CATALOG_MAX_DEPTH);
+    uint64_t key = (uint64_t)site.stack << 32 | site.thread;
+    if (site.is_mapping)
+        key = key_combine(key_combine(0, key), (uint64_t)site.protection << 32 | site.map_flags);
+    if (index_add(&reader->site_index, key, number)) {
+        ARRAY_PUSH(&reader->trace.sites, site);
+        reader->sink.add_site(reader->sink.context, &site);
+        reader->cost += 128;
+    }
+    return true;
+}
+
+void reader_add_build_id(struct reader *reader, uint32_t module, const char *build_id)
+{
+    struct catalog *catalog = reader->trace.catalog;
+    if (*build_id)
+        ARRAY_PUSH(&catalog->modules, (struct module){module, catalog_add_string(catalog, build_id)});
+}
+
+bool reader_reject_total(struct reader *reader)
+{
+    return error_set(reader->error, "it frees more than was allocated, or makes a total impossibly large");
+}
+
+static uint32_t take_string(struct reader *reader)
+{
+    return catalog_add_string(reader->trace.catalog, field_text(reader));
+}
+
+static bool reject_as_foreign(struct reader *reader)
+{
+    error_set(reader->error, "this is not a trace: it does not begin with a 'v' line");
+    return error_set_remedy(reader->error, "give a trace from heapattach or heaptrack: UTF-8 text, gzip or zstd");
+}
+
+static bool parse_version(struct reader *reader)
+{
+    if (reader->file_version) {
+        error_set(reader->error, "a second trace begins here");
+        return error_set_remedy(reader->error, "to merge traces, name each as a file of its own");
+    }
+    uint64_t program, version;
+    if (!scan_number(&reader->at, &program) || !scan_number(&reader->at, &version))
+        return reject_as_foreign(reader);
+    if (version != 2 && version != 3)
+        return error_set(reader->error, "file version %" PRIx64 " is not supported, only 2 and 3 are", version);
+    reader->file_version = version;
+    return true;
+}
+
+static bool parse_header(struct reader *reader)
+{
+    struct trace_facts *facts = &reader->trace.facts;
+    uint64_t version;
+    if (facts->kind != TRACE_UNDECIDED)
+        return error_set(reader->error, "the '#H' line must be the second");
+    if (!field_number(reader, "format version", UINT64_MAX, &version))
+        return false;
+    if (version > FORMAT_VERSION) {
+        error_set(reader->error, "format version %" PRIx64 " is newer than this heapattach", version);
+        return error_set_remedy(reader->error, "read it with the release that wrote it, or a later one");
+    }
+    const char *name = field_word(reader);
+    for (enum trace_kind kind = TRACE_PROFILE; kind <= TRACE_RAW; kind++)
+        if (strcmp(name, trace_kind_names[kind]) == 0)
+            facts->kind = kind;
+    facts->from_heaptrack = false;
+    return facts->kind != TRACE_UNDECIDED || error_set(reader->error, "'%.40s' is not a kind of trace", name);
+}
+
+static bool parse_process(struct reader *reader)
+{
+    struct trace_facts *facts = &reader->trace.facts;
+    if (!field_number(reader, "pid", INT32_MAX, &facts->pid) ||
+        !field_number(reader, "start time", MAX_MILLISECONDS * 2, &facts->start_unix_ms))
+        return false;
+    facts->name = take_string(reader);
+    return true;
+}
+
+static bool parse_command(struct reader *reader)
+{
+    reader->trace.facts.command = take_string(reader);
+    reader->in_command = reader->trace.facts.from_heaptrack;
+    return true;
+}
+
+static bool parse_machine(struct reader *reader)
+{
+    struct trace_facts *facts = &reader->trace.facts;
+    return field_number(reader, "page size", 1 << 20, &facts->page_size) &&
+           field_number(reader, "page count", TRACE_MAX_BYTES >> 20, &facts->physical_pages) &&
+           (facts->page_size > 0 || error_set(reader->error, "the page size is 0"));
+}
+
+static bool parse_attached(struct reader *reader)
+{
+    reader->trace.facts.attached = true;
+    return true;
+}
+
+static bool parse_sampling(struct reader *reader)
+{
+    return field_number(reader, "sampling interval", UINT64_C(1) << 48, &reader->trace.facts.sample_interval);
+}
+
+static bool parse_suppression(struct reader *reader)
+{
+    uint64_t length;
+    scan_number(&reader->at, &length);
+    const char *text = field_text(reader);
+    if (strncmp(text, "leak:", 5) == 0 && text[5])
+        ARRAY_PUSH(&reader->trace.suppressions, catalog_add_string(reader->trace.catalog, text + 5));
+    return true;
+}
+
+static bool parse_tick(struct reader *reader)
+{
+    struct trace_facts *facts = &reader->trace.facts;
+    uint64_t ms;
+    if (!field_number(reader, "time", MAX_MILLISECONDS, &ms))
+        return false;
+    if (ms < facts->duration_ms && !facts->from_heaptrack)
+        return error_set(reader->error, "time runs backwards");
+    if (ms > facts->duration_ms)
+        facts->duration_ms = ms;
+    ARRAY_PUSH(&reader->trace.ticks, facts->duration_ms);
+    reader->sink.tick(reader->sink.context);
+    return true;
+}
+
+static bool parse_resident(struct reader *reader)
+{
+    uint64_t pages;
+    if (!field_number(reader, "resident size", TRACE_MAX_BYTES >> 20, &pages))
+        return false;
+    reader->sink.resident(reader->sink.context, pages * reader->trace.facts.page_size);
+    return true;
+}
+
+static bool parse_mark(struct reader *reader)
+{
+    const char *label = field_text(reader);
+    struct mark mark = {catalog_add_string(reader->trace.catalog, label), reader->trace.facts.duration_ms};
+    ARRAY_PUSH(&reader->trace.marks, mark);
+    reader->sink.mark(reader->sink.context, label);
+    return true;
+}
+
+static bool add_count(struct reader *reader, uint64_t *total)
+{
+    uint64_t count;
+    if (!field_number(reader, "count", TRACE_MAX_TOTAL - *total, &count))
+        return false;
+    *total += count;
+    return true;
+}
+
+static bool parse_loss(struct reader *reader)
+{
+    return add_count(reader, &reader->trace.facts.lost_events);
+}
+
+static bool parse_earlier_frees(struct reader *reader)
+{
+    return add_count(reader, &reader->trace.facts.earlier_frees);
+}
+
+static bool parse_warning(struct reader *reader)
+{
+    struct trace_facts *facts = &reader->trace.facts;
+    uint32_t *warning =
+        strcmp(field_word(reader), "allocator") == 0 ? &facts->allocator_warning : &facts->other_warning;
+    const char *text = field_text(reader);
+    *warning = catalog_add_string(reader->trace.catalog, *text ? text : "no cause given");
+    return true;
+}
+
+static bool parse_end(struct reader *reader)
+{
+    const char *name = field_word(reader);
+    for (enum end_reason reason = 0; reason <= END_CUT; reason++) {
+        if (strcmp(name, end_reason_names[reason]) == 0) {
+            reader->trace.facts.end_reason = reason;
+            reader->trace.facts.end_cause = take_string(reader);
+            reader->has_ended = true;
+            return true;
+        }
+    }
+    return error_set(reader->error, "'%.40s' is not a reason for a trace to end", name);
+}
+
+/* heaptrack ends a profile with statistics, the last of which is the number of its addresses. */
+static bool parse_comment(struct reader *reader)
+{
+    struct trace_facts *facts = &reader->trace.facts;
+    if (facts->from_heaptrack && strcmp(field_word(reader), "ips:") == 0) {
+        const char *count = field_word(reader);
+        if (*count &&
+            strtoull(count, NULL, 10) + reader->profile.first_address + 1 >= reader->trace.catalog->addresses.count)
+            facts->end_reason = facts->attached ? END_DETACHED : END_EXITED;
+    }
+    return true;
+}
+
+static const struct line_type common_lines[] = {
+    {"c", parse_tick, false},
+    {"R", parse_resident, false},
+    {"v", parse_version, false},
+    {"X", parse_command, false},
+    {"I", parse_machine, false},
+    {"A", parse_attached, false},
+    {"S", parse_suppression, false},
+    {"#H", parse_header, false},
+    {"#P", parse_process, false},
+    {"#S", parse_sampling, false},
+    {"#K", parse_mark, false},
+    {"#L", parse_loss, false},
+    {"#W", parse_warning, false},
+    {"#E", parse_end, false},
+    {"#U", parse_earlier_frees, false},
+    {"#", parse_comment, false},
+    {0},
+};
+
+static const struct line_type *find_type(const struct line_type *types, const char *tag, size_t length)
+{
+    for (; types->tag; types++)
+        if (types->tag[0] == tag[0] && types->tag[1] == (length == 2 ? tag[1] : '\0'))
+            return types;
+    return NULL;
+}
+
+/* Moves the cursor past the line's tag. */
+static const struct line_type *take_type(struct reader *reader)
+{
+    const char *tag = reader->at;
+    size_t length = tag[0] == '#' && (uint8_t)tag[1] > ' ' ? 2 : 1;
+    if ((uint8_t)tag[length] > ' ')
+        return NULL;
+    reader->at += length;
+    enum trace_kind *kind = &reader->trace.facts.kind;
+    if (*kind == TRACE_UNDECIDED && tag[0] && strchr("xmtsia+-", tag[0]))
+        *kind = strchr("xmt", tag[0]) ? TRACE_RAW : TRACE_PROFILE;
+    const struct line_type *type = NULL;
+    if (*kind != TRACE_UNDECIDED)
+        type = find_type(*kind == TRACE_RAW ? raw_lines : profile_lines, tag, length);
+    return type ? type : find_type(common_lines, tag, length);
+}
+
+static bool parse_line(struct reader *reader, bool *is_event)
+{
+    if (reader->line_number == 1 && strncmp(reader->at, "\xef\xbb\xbf", 3) == 0)
+        reader->at += 3;
+    const char *line = reader->at;
+    if ((uint8_t)*line <= ' ' && line[strspn(line, " \t\r")] == '\n')
+        return true;
+    if (!reader->file_version && *line != 'v')
+        return *line == '#' || reject_as_foreign(reader);
+    const struct line_type *type = take_type(reader);
+    if (!type && !reader->file_version)
+        return reject_as_foreign(reader);
+    if (!type)
+        return *line == '#' || error_set(reader->error, "no line of a trace begins like this one");
+    if (reader->has_ended && type->parse != parse_comment && type->parse != parse_version)
+        return error_set(reader->error, "the trace goes on after its '#E' line");
+    *is_event = type->is_event;
+    reader->in_command = false;
+    return type->parse(reader);
+}
+
+static bool read_line(struct reader *reader)
+{
+    const char *line = reader->at;
+    bool is_event = false, in_command = reader->in_command;
+    reader->line_number++;
+    if (!parse_line(reader, &is_event)) {
+        /* heaptrack copies the command line as it is, newlines included. */
+        if (!in_command)
+            return false;
+        reader->in_command = true;
+    }
+    reader->at = (const char *)rawmemchr(reader->at, '\n') + 1;
+    if (is_event)
+        return true;
+    reader->cost += COST_PER_LINE + (uint64_t)(reader->at - line);
+    if (reader->cost > FREE_COST + COST_PER_STORED_BYTE * reader->stored_bytes)
+        return error_set(reader->error, "it expands far more than any real trace does");
+    return reader->cost < MAX_COST || error_set(reader->error, "it has more than 16 GiB of definitions");
+}
+
+/* The text is whole lines. */
+static bool read_lines(struct reader *reader, const char *text, const char *end)
+{
+    for (reader->at = text; reader->at < end;) {
+        if (reader->profile.kinds.count && !reader->has_ended && !profile_read_events(reader, end))
+            return false;
+        if (reader->at < end && !read_line(reader))
+            return false;
+    }
+    return true;
+}
+
+static bool keep_partial_line(struct reader *reader, const char *text, size_t size)
+{
+    if (reader->partial_line.count + size > MAX_LINE) {
+        reader->line_number++;
+        return reader->file_version ? error_set(reader->error, "the line is longer than 4 MiB")
+                                    : reject_as_foreign(reader);
+    }
+    while (reader->partial_line.capacity <= reader->partial_line.count + size)
+        reader->partial_line.items = array_grow(reader->partial_line.items, &reader->partial_line.capacity, 1);
+    memcpy(reader->partial_line.items + reader->partial_line.count, text, size);
+    reader->partial_line.count += size;
+    return true;
+}
+
+static bool read_partial_line(struct reader *reader)
+{
+    size_t size = reader->partial_line.count;
+    reader->partial_line.count = 0;
+    return read_lines(reader, reader->partial_line.items, reader->partial_line.items + size);
+}
+
+static bool read_text(struct reader *reader, const char *text, size_t size, struct error *error)
+{
+    const char *end = text + size, *last_newline = memrchr(text, '\n', size);
+    bool ok = true;
+    reader->error = error;
+    if (last_newline) {
+        const char *second_line = (const char *)rawmemchr(text, '\n') + 1;
+        ok = keep_partial_line(reader, text, (size_t)(second_line - text)) && read_partial_line(reader) &&
+             read_lines(reader, second_line, last_newline + 1);
+        text = last_newline + 1;
+    }
+    return (ok && keep_partial_line(reader, text, (size_t)(end - text))) ||
+           error_add_context(error, "line %" PRIu64, reader->line_number);
+}
+
+bool reader_feed(struct reader *reader, const char *text, size_t size, struct error *error)
+{
+    reader->stored_bytes += size;
+    return read_text(reader, text, size, error);
+}
+
+bool reader_pull(struct reader *reader, struct input *input, bool *at_end, struct error *error)
+{
+    const char *text;
+    size_t size;
+    if (!input_read(input, &text, &size, error))
+        return error_add_context(error, "line %" PRIu64, reader->line_number + 1);
+    reader->stored_bytes = input_position(input);
+    *at_end = size == 0;
+    return read_text(reader, text, size, error);
+}
+
+bool reader_finish(struct reader *reader, bool is_cut, struct error *error)
+{
+    /* A last line without its newline may have lost digits too. Our own traces end in a line where that shows. */
+    size_t size = reader->partial_line.count;
+    bool may_be_whole =
+        reader->trace.facts.from_heaptrack || (size > 1 && !memcmp(reader->partial_line.items, "#E", 2));
+    if (size && may_be_whole && !is_cut && !read_text(reader, "\n", 1, error)) {
+        if (!reader->file_version)
+            return false;
+        *error = (struct error){0};
+        is_cut = true;
+    }
+    if (!reader->file_version)
+        return error_set(error, is_cut ? "it is cut off before its first line" : "it is empty");
+    if (is_cut)
+        reader->trace.facts.end_reason = END_CUT;
+    return true;
+}

@@ -1,0 +1,108 @@
+/* What reading a trace of any kind yields: facts about the recording, and a stream of events for a sink. */
+#pragma once
+
+#include "attach/trace/catalog.h"
+#include "track/call.h"
+
+enum trace_kind { TRACE_UNDECIDED, TRACE_PROFILE, TRACE_SUMMARY, TRACE_RAW };
+enum end_reason { END_DETACHED, END_EXITED, END_DIED, END_EXEC, END_LIMIT, END_CUT };
+
+extern const char *const trace_kind_names[TRACE_RAW + 1];
+extern const char *const end_reason_names[END_CUT + 1];
+
+/* No block or live total is larger, and no sum is larger than TRACE_MAX_TOTAL. */
+#define TRACE_MAX_BYTES ((INT64_C(1) << 55) - 1)
+#define TRACE_MAX_TOTAL (INT64_C(1) << 61)
+
+/* Texts are strings of the catalog. */
+struct trace_facts {
+    enum trace_kind kind;
+    bool from_heaptrack, attached;
+    uint32_t name, command;
+    uint64_t pid, start_unix_ms, start_monotonic_ns, duration_ms;
+    uint64_t page_size, physical_pages;
+    uint64_t sample_interval; /* 0 when everything was recorded. */
+    uint64_t lost_events, earlier_frees;
+    enum end_reason end_reason;
+    uint32_t end_cause;
+    uint32_t allocator_warning; /* Why part of the heap was not seen. */
+    uint32_t other_warning;
+};
+
+/* Where blocks or mappings come from. */
+struct site {
+    uint32_t stack, thread; /* The thread's name is a string. */
+    bool is_mapping;
+    uint32_t protection, map_flags;
+};
+
+/* In a sampled trace, one block of `size` stands for `count` allocations and `bytes`. */
+struct block {
+    int64_t bytes, size;
+    uint32_t site, count;
+};
+
+enum release_flags { RELEASE_TEMPORARY = 1, RELEASE_MISSED = 2, RELEASE_ON_OTHER_THREAD = 4 };
+
+/* What happened to the blocks that one site allocated in the tick `birth`. */
+struct change {
+    uint32_t site, birth;
+    int64_t allocations, bytes, frees, freed, temporary, missed, other_thread;
+};
+
+#define NO_SITE UINT32_MAX
+
+/* One event of a raw trace. A release has the site and size of its block, or NO_SITE if that was never seen. */
+struct raw_event {
+    enum call call; /* CALL_COUNT when the trace does not say. */
+    bool is_release;
+    uint32_t site, thread_name;
+    uint32_t node; /* Of an allocation: its addresses exactly as recorded. */
+    uint64_t address, size, time_ns, tid;
+    int cpu; /* -1 when unknown. */
+};
+
+struct mark {
+    uint32_t label;
+    uint64_t ms;
+};
+
+/* A part of a module in the process's address space. */
+struct segment {
+    uint32_t path;
+    uint64_t start, end, offset;
+};
+
+struct trace {
+    struct catalog *catalog;
+    struct trace_facts facts;
+    ARRAY(struct site) sites;
+    ARRAY(uint64_t) ticks; /* When each began, in milliseconds. The last is the present one. */
+    ARRAY(struct mark) marks;
+    ARRAY(uint32_t) suppressions;   /* Strings. */
+    ARRAY(struct segment) segments; /* Of a raw trace: all that were ever loaded. */
+};
+
+static inline uint32_t trace_tick(const struct trace *trace)
+{
+    return (uint32_t)trace->ticks.count - 1;
+}
+
+static inline bool trace_is_complete(const struct trace_facts *facts)
+{
+    return facts->end_reason != END_CUT && facts->lost_events == 0;
+}
+
+/* The functions that return false do so when the event makes a total negative or too large. */
+struct trace_sink {
+    void *context;
+    void (*add_site)(void *context, const struct site *site);
+    bool (*allocate)(void *context, const struct block *block);
+    bool (*release)(void *context, const struct block *block, uint32_t birth, unsigned flags);
+    bool (*change)(void *context, const struct change *change);
+    void (*settle)(void *context); /* The changes so far add up to a state that the heap really had. */
+    void (*tick)(void *context);   /* A new one has begun. */
+    void (*mark)(void *context, const char *label);
+    void (*resident)(void *context, uint64_t bytes);
+    void (*raw_event)(void *context, const struct raw_event *event); /* Optional. */
+};
