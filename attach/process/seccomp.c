@@ -149,8 +149,11 @@ unsigned seccomp_evaluate(const struct sock_filter *filter, size_t length, uint3
             break;
         case BPF_ALU:
             /* A division by zero ends the filter with the result that kills. */
-            if (BPF_OP(code) == BPF_DIV && !operand.number)
+            if (BPF_OP(code) == BPF_DIV && !(operand.known && operand.number)) {
                 outcomes |= SECCOMP_KILLS;
+                if (operand.known)
+                    continue;
+            }
             machine.a = calculate(BPF_OP(code), machine.a, operand);
             break;
         case BPF_JMP: {
