@@ -45,9 +45,9 @@ static void find_dlopen(struct glibc *glibc, const struct object *libc)
 {
     Elf64_Sym errno_symbol, state_symbol;
     glibc->dlopen_flags = RTLD_NOW;
-    if (object_find_symbol(libc, "errno", &errno_symbol) &&
+    glibc->dlopen = object_find_address(libc, "dlopen");
+    if (glibc->dlopen && object_find_symbol(libc, "errno", &errno_symbol) &&
         object_find_symbol(libc, "__libc_dlerror_result", &state_symbol)) {
-        glibc->dlopen = object_find_address(libc, "dlopen");
         glibc->dlerror = object_find_address(libc, "dlerror");
         glibc->dlerror_state_from_errno = state_symbol.st_value - errno_symbol.st_value;
     } else {
