@@ -4,13 +4,15 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+/* In a stat file, counted from the name. */
+enum { STATE_FIELD = 1, FLAGS_FIELD = 7, START_TIME_FIELD = 20 };
 
 char *procfs_read_descriptor(int descriptor, size_t *size)
 {
@@ -54,12 +56,16 @@ bool procfs_read_stat(int directory, const char *path, struct task_stat *stat)
         return false;
     /* The name can hold anything, parentheses too. */
     char *name = strchr(text, '('), *name_end = strrchr(text, ')');
-    bool parsed =
-        name && name_end &&
-        sscanf(name_end, ") %c %d %*s %*s %*s %*s %u %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %" SCNu64,
-               &stat->state, &stat->parent, &stat->flags, &stat->start_time) == 4;
-    if (parsed)
+    char *fields[START_TIME_FIELD + 1] = {0}, *rest = name && name_end ? name_end + 1 : NULL;
+    for (size_t i = 0; i < LENGTH_OF(fields); i++)
+        fields[i] = strsep(&rest, " ");
+    bool parsed = name && fields[START_TIME_FIELD];
+    if (parsed) {
         snprintf(stat->name, sizeof stat->name, "%.*s", (int)(name_end - name - 1), name + 1);
+        stat->state = fields[STATE_FIELD][0];
+        stat->flags = (unsigned)strtoul(fields[FLAGS_FIELD], NULL, 10);
+        stat->start_time = strtoull(fields[START_TIME_FIELD], NULL, 10);
+    }
     free(text);
     return parsed;
 }

@@ -9,7 +9,6 @@ enum { TASK_EXITING = 0x4, TASK_IN_KERNEL = 0x200000 };
 struct task_stat {
     char name[64];
     char state; /* R, S, D, T, t, Z and so on. */
-    pid_t parent;
     unsigned flags;
     uint64_t start_time;
 };

@@ -4,8 +4,12 @@
 #include "attach/process/procfs.h"
 #include "attach/ptrace/syscalls.h"
 
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <uthash.h>
 
 /*
@@ -50,13 +54,26 @@ void chooser_deinit(struct chooser *chooser)
     }
 }
 
+/* A pipe takes a small write whole or not at all. That is how stdio writes to one. */
+static bool is_atomic_write(const struct process *process, long number, const uint64_t *arguments)
+{
+    if (number != SYS_write || arguments[2] > PIPE_BUF)
+        return false;
+    char name[32];
+    snprintf(name, sizeof name, "fd/%d", (int)arguments[0]);
+    struct stat file;
+    return fstatat(process->directory, name, &file, 0) == 0 && S_ISFIFO(file.st_mode);
+}
+
 /* The text is the call's number, six arguments and the stack pointer; or -1 outside a call. */
-static enum stop_effect parse_effect(char *text)
+static enum stop_effect parse_effect(const struct process *process, char *text)
 {
     long number = strtol(text, &text, 10);
     uint64_t arguments[6];
     for (size_t i = 0; i < LENGTH_OF(arguments); i++)
         arguments[i] = strtoull(text, &text, 16);
+    if (is_atomic_write(process, number, arguments))
+        return STOP_UNNOTICED;
     /* The workers of io_uring are threads without a stack, which never run the program's code. */
     return strtoull(text, NULL, 16) ? syscall_stop_effect(number, arguments) : STOP_UNKNOWN;
 }
@@ -90,7 +107,7 @@ static unsigned rank(const struct chooser *chooser, struct candidate *candidate,
         return RANK_NEVER;
     unsigned result = RANK_NEVER;
     if (strncmp(text, "running", strlen("running")) != 0)
-        result = rank_sleeper(chooser, candidate, parse_effect(text), obstacle);
+        result = rank_sleeper(chooser, candidate, parse_effect(chooser->process, text), obstacle);
     else if (++candidate->looks >= FEWEST_LOOKS && clock_now() >= candidate->watched_until)
         result = RANK_RUNNING + candidate->misses;
     free(text);

@@ -146,12 +146,9 @@ void cpu_call(cpu_registers *registers, uint64_t function, const uint64_t *argum
     cpu_jump(registers, function, frame + offsetof(struct frame, return_addresses));
     registers->eflags &= ~(uint64_t)(DIRECTION_FLAG | ALIGNMENT_CHECK_FLAG);
     registers->rax = 0;
-    registers->rdi = arguments[0];
-    registers->rsi = arguments[1];
-    registers->rdx = arguments[2];
+    /* A function takes its arguments as a system call does, but for the fourth. */
+    cpu_replace_syscall(registers, -1, arguments);
     registers->rcx = arguments[3];
-    registers->r8 = arguments[4];
-    registers->r9 = arguments[5];
 }
 
 bool cpu_has_reached_frame(const cpu_registers *registers, uint64_t frame)
