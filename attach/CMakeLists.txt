@@ -35,7 +35,14 @@ heapattach_component(ptrace process dep::unwind dep::seccomp Threads::Threads)
 heapattach_component(ledger base track)
 heapattach_component(trace base ledger symbols dep::zstd dep::zlib m)
 heapattach_component(analysis trace)
-heapattach_component(output analysis dep::jansson dep::protobuf dep::sysprof)
+heapattach_component(output analysis dep::jansson dep::protobuf dep::sysprof pprof_schema)
+
+# A library of its own, since generated code is not held to our warnings.
+add_custom_command(OUTPUT pprof.pb-c.c pprof.pb-c.h DEPENDS output/pprof.proto
+                   COMMAND ${PROTOC_C} --proto_path=${CMAKE_CURRENT_SOURCE_DIR}/output --c_out=. pprof.proto)
+add_library(pprof_schema STATIC pprof.pb-c.c)
+target_include_directories(pprof_schema SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(pprof_schema PUBLIC dep::protobuf)
 
 # The command line stands on all the others.
 get_target_property(other_components components INTERFACE_LINK_LIBRARIES)

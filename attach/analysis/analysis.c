@@ -192,7 +192,7 @@ static void note_resident(void *context, uint64_t bytes)
         window->start_resident = analysis->resident;
     window->end_resident = analysis->resident;
     if (analysis->options.observer.resident)
-        analysis->options.observer.resident(analysis->options.observer.context, bytes);
+        analysis->options.observer.resident(analysis->options.observer.context, analysis->trace, bytes);
 }
 
 /* Events */
@@ -397,6 +397,8 @@ struct analysis *analysis_create(struct catalog *catalog, const struct analysis_
     analysis->trace = reader_trace(analysis->reader);
     for (size_t i = 0; i < options->matches.count; i++)
         pattern_set_add(&analysis->matches, options->matches.items[i]);
+    if (options->observer.begin)
+        options->observer.begin(options->observer.context);
     start_tick(analysis);
     return analysis;
 }

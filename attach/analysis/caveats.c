@@ -96,6 +96,17 @@ void caveats_collect(caveat_list *caveats, const struct result *result, bool nam
                       units_size(result->sample_interval).text));
 }
 
+bool caveats_are_grave(const struct result *result)
+{
+    caveat_list caveats = {0};
+    caveats_collect(&caveats, result, false);
+    bool is_grave = false;
+    for (size_t i = 0; i < caveats.count; i++)
+        is_grave |= caveats.items[i].is_grave;
+    caveats_deinit(&caveats);
+    return is_grave;
+}
+
 void caveats_deinit(caveat_list *caveats)
 {
     for (size_t i = 0; i < caveats->count; i++)

@@ -14,5 +14,7 @@ typedef ARRAY(struct caveat) caveat_list;
 void caveats_collect(caveat_list *caveats, const struct result *result, bool name_traces);
 void caveats_deinit(caveat_list *caveats);
 
+bool caveats_are_grave(const struct result *result);
+
 /* Why a recording lacks the window that was asked for, or NULL. The caller frees it. */
 char *caveat_about_window(const struct result *result, const struct recording *recording);

@@ -11,10 +11,11 @@ struct function_name {
     uint64_t key;
 };
 
-enum role { ROLE_UNTRIED, ROLE_OWN, ROLE_WRAPPER, ROLE_LIBC };
+enum role { ROLE_UNTRIED, ROLE_OWN, ROLE_RUNTIME };
 
 /* Patterns for short names. */
 static const char *const wrapper_functions[] = {
+    "_start",
     "operator new*",
     "std::*",
     "__gnu_cxx::*",
@@ -76,8 +77,8 @@ static const char *const wrapper_functions[] = {
     "QListData::realloc*",
 };
 static const char *const wrapper_files[] = {"*/include/c++/*", "/rustc/*", "*/rustc-*/library/*", "*/libstdc++-v3/*"};
-static const char *const wrapper_modules[] = {"*/libstdc++.so*", "*/libc++.so*"};
-static const char *const libc_modules[] = {"*/libc.so*", "*/libc-2.*.so", "*/libpthread[.-]*"};
+static const char *const runtime_modules[] = {"*/libstdc++.so*",   "*/libc++.so*", "*/libc.so*", "*/libc-2.*.so",
+                                              "*/libpthread[.-]*", "*/libdl[.-]*", "*/ld-linux*"};
 
 static bool matches(const char *text, const char *const *patterns, size_t count)
 {
@@ -194,7 +195,8 @@ char *naming_describe(struct naming *naming, const struct frame *frame)
     const char *module = catalog_string(naming->catalog, frame->module);
     if (frame->function)
         return xstrdup(naming_function(naming, frame));
-    return xasprintf("%s%s0x%" PRIx64, module ? basename(module) : "", module ? "+" : "", frame->offset);
+    const char *joint = !module ? "" : frame->offset > UINT32_MAX ? "@" : "+";
+    return xasprintf("%s%s0x%" PRIx64, module ? basename(module) : "", joint, frame->offset);
 }
 
 uint64_t naming_key(struct naming *naming, const struct frame *frame)
@@ -213,14 +215,20 @@ static enum role role_of(struct naming *naming, uint32_t number)
         return *role;
     const struct frame *frame = &naming->catalog->frames.items[number];
     const char *function = naming_function(naming, frame), *module = catalog_string(naming->catalog, frame->module);
-    if (MATCHES(module, libc_modules) || (function && strcmp(function, "_start") == 0))
-        *role = ROLE_LIBC;
-    else if (MATCHES(function, wrapper_functions) || MATCHES(module, wrapper_modules) ||
-             MATCHES(catalog_string(naming->catalog, frame->file), wrapper_files))
-        *role = ROLE_WRAPPER;
-    else
-        *role = ROLE_OWN;
+    bool is_runtime = MATCHES(function, wrapper_functions) || MATCHES(module, runtime_modules) ||
+                      MATCHES(catalog_string(naming->catalog, frame->file), wrapper_files);
+    *role = is_runtime ? ROLE_RUNTIME : ROLE_OWN;
     return *role;
+}
+
+static bool is_folded(struct naming *naming, const struct stack_view *view, size_t at)
+{
+    if (role_of(naming, view->frames[at]) != ROLE_OWN)
+        return true;
+    /* A wrapper's own helper, in a library that was stripped of its name. */
+    const struct frame *frames = naming->catalog->frames.items, *frame = &frames[view->frames[at]];
+    return !frame->function && at + 1 < view->count && frames[view->frames[at + 1]].module == frame->module &&
+           role_of(naming, view->frames[at + 1]) != ROLE_OWN;
 }
 
 struct stack_view naming_view(struct naming *naming, uint32_t stack)
@@ -228,7 +236,7 @@ struct stack_view naming_view(struct naming *naming, uint32_t stack)
     catalog_list_frames(naming->catalog, stack, &naming->frames);
     struct stack_view view = {.frames = naming->frames.items, .count = naming->frames.count};
     view.outer = view.count;
-    while (naming->fold && view.own < view.count && role_of(naming, view.frames[view.own]) != ROLE_OWN)
+    while (naming->fold && view.own < view.count && is_folded(naming, &view, view.own))
         view.own++;
     if (view.own == view.count)
         view.own = 0;
@@ -236,6 +244,12 @@ struct stack_view naming_view(struct naming *naming, uint32_t stack)
         while (role_of(naming, view.frames[view.outer - 1]) != ROLE_OWN)
             view.outer--;
     return view;
+}
+
+const struct frame *naming_own_frame(struct naming *naming, uint32_t stack)
+{
+    struct stack_view view = naming_view(naming, stack);
+    return &naming->catalog->frames.items[view.count ? view.frames[view.own] : 0];
 }
 
 void naming_deinit(struct naming *naming)

@@ -22,11 +22,12 @@ struct stack_view {
 
 void naming_deinit(struct naming *naming);
 struct stack_view naming_view(struct naming *naming, uint32_t stack);
+const struct frame *naming_own_frame(struct naming *naming, uint32_t stack);
 
 /* NULL when the frame has no function. */
 const char *naming_function(struct naming *naming, const struct frame *frame);
 
-/* The function, or else MODULE+0xOFFSET. The caller frees it. */
+/* The function, or else MODULE+0xOFFSET, or MODULE@0xADDRESS where the offset is unknown. The caller frees it. */
 char *naming_describe(struct naming *naming, const struct frame *frame);
 
 /* Equal for the same function in any build, and for frames without one in modules of the same file name. */

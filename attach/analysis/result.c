@@ -153,9 +153,8 @@ static void add_stack(struct harvest *harvest, const uint64_t *sites, size_t cou
     struct result *result = harvest->result;
     const struct analysis *analysis = harvest->analysis;
     uint32_t stack = (uint32_t)(sites[0] >> 32), number;
-    if (index_add(&result->stack_index, stack, &number))
-        ARRAY_PUSH(&result->stacks, (struct stack_entry){.stack = stack});
-    struct stack_entry *entry = &result->stacks.items[number];
+    bool is_listed = index_find(&result->stack_index, stack, &number);
+    struct stack_entry new_entry = {.stack = stack}, *entry = is_listed ? &result->stacks.items[number] : &new_entry;
     size_t pattern;
     bool is_suppressed = pattern_set_match(&harvest->patterns, result->catalog, stack, &pattern);
     double rate;
@@ -184,6 +183,11 @@ static void add_stack(struct harvest *harvest, const uint64_t *sites, size_t cou
         entry->map_flags |= site->map_flags;
         if (analysis->options.keep_series && tally->extra)
             copy_series(analysis, tally->extra, is_suppressed, &entry->points);
+    }
+    bool has_enough = result->enough_stacks && result->stacks.count >= result->enough_stacks;
+    if (!is_listed && (!has_enough || entry->figures.of[result->needed_metric] || entry->points.items)) {
+        index_add(&result->stack_index, stack, &number);
+        ARRAY_PUSH(&result->stacks, new_entry);
     }
 }
 

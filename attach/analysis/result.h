@@ -61,6 +61,10 @@ struct result {
     bool is_mappings, has_lifetimes;
     uint64_t sample_interval; /* The largest among the traces. */
 
+    /* Optional, to save memory on one trace: with this many stacks listed, those without the metric are left out. */
+    size_t enough_stacks;
+    enum metric needed_metric;
+
     struct figures totals;
     int64_t recorded_growth; /* Before suppressions. */
     ARRAY(struct stack_entry) stacks;

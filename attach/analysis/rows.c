@@ -3,18 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct frame *own_frame(struct naming *naming, uint32_t stack)
-{
-    struct stack_view view = naming_view(naming, stack);
-    return &naming->catalog->frames.items[view.count ? view.frames[view.own] : 0];
-}
-
 static uint64_t key_of_stack(enum grouping grouping, struct naming *naming, uint32_t stack, bool across_builds)
 {
     if (grouping == GROUP_NOTHING)
         return stack;
     if (grouping == GROUP_BY_FUNCTION || grouping == GROUP_BY_MODULE) {
-        const struct frame *frame = own_frame(naming, stack);
+        const struct frame *frame = naming_own_frame(naming, stack);
         if (grouping == GROUP_BY_MODULE)
             return across_builds ? naming_key(naming, &(struct frame){.module = frame->module}) : frame->module;
         return frame->function || across_builds ? naming_key(naming, frame) : frame_key(frame);
@@ -116,7 +110,7 @@ char *row_name(const struct rows *rows, const struct row *row, struct naming *na
 {
     uint32_t string = row->thread;
     if (row->entry) {
-        const struct frame *frame = own_frame(naming, row->entry->stack);
+        const struct frame *frame = naming_own_frame(naming, row->entry->stack);
         if (rows->grouping != GROUP_BY_MODULE)
             return frame->function || frame->offset ? naming_describe(naming, frame) : NULL;
         string = frame->module;

@@ -113,6 +113,7 @@ const struct command commands[] = {
     {
         .id = COMMAND_EXPORT,
         .name = "export",
+        .run = command_export,
         .usage = "export --format FORMAT -o FILE TRACE...",
         .summary = "Convert traces for other tools",
         .examples = {"heapattach export --format pprof -o heap.pb.gz api.zst",

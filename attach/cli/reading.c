@@ -3,7 +3,7 @@
 #include "attach/analysis/caveats.h"
 #include "attach/base/clock.h"
 #include "attach/base/units.h"
-#include "attach/output/heaptrack.h"
+#include "attach/output/export.h"
 #include "attach/symbols/symbols.h"
 
 #include <fcntl.h>

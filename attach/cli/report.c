@@ -3,9 +3,17 @@
 #include "attach/output/json.h"
 #include "attach/output/text.h"
 
+#include <sys/param.h>
+
+enum { ENOUGH_STACKS = 4096 };
+
 static int report(struct reading *reading)
 {
     const struct arguments *arguments = reading->arguments;
+    if (arguments->traces.count == 1 && reading->view.grouping == GROUP_BY_STACK && !arguments->html) {
+        reading->result.enough_stacks = MAX(reading->view.top, ENOUGH_STACKS);
+        reading->result.needed_metric = reading->view.metric;
+    }
     if (!reading_load(reading, arguments->traces.items, arguments->traces.count, &reading->result) ||
         !reading_has_window(&reading->result))
         return STATUS_FAILED;

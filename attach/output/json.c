@@ -122,7 +122,7 @@ void json_write_report(const struct view *view, const struct result *result)
     struct writer writer = writer_create(view, result, NULL);
     json_t *object = json_of_overview(result);
     json_object_update_new(object, json_of_distributions(result));
-    json_object_set_new(object, "stack_count", json_integer((json_int_t)result->stacks.count));
+
     open_object(&writer, object);
     write_entries(&writer, result, NULL);
     writer_finish(&writer);

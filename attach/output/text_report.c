@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum { LONGEST_COMMAND = 100, TRACES_LISTED = 8 };
 
@@ -126,20 +127,16 @@ static const char *heading_of(const struct view *view, const struct result *resu
     for (size_t i = 0; i < result->stacks.count; i++)
         is_empty &= result->stacks.items[i].figures.of[view->metric] == 0;
     /* "Nothing leaked" would claim too much for a trace that is cut short. */
-    caveat_list caveats = {0};
-    caveats_collect(&caveats, result, false);
-    bool is_doubtful = result->sample_interval != 0;
-    for (size_t i = 0; i < caveats.count; i++)
-        is_doubtful |= caveats.items[i].is_grave;
-    caveats_deinit(&caveats);
+    bool is_doubtful = result->sample_interval || caveats_are_grave(result);
     return is_empty && is_doubtful ? "What was recorded has nothing to list." : headings[view->metric][is_empty];
 }
 
-static bool has_any(const struct view *view, const struct rows *rows, size_t first, size_t end)
+static size_t count_listed(const struct view *view, const struct rows *rows, size_t first, size_t end)
 {
-    while (first < end && rows->list.items[first].figures.of[view->metric] == 0)
-        first++;
-    return first < end;
+    size_t count = 0;
+    for (size_t i = first; i < end; i++)
+        count += rows->list.items[i].figures.of[view->metric] != 0;
+    return count;
 }
 
 static void print_entries(const struct view *view, const struct result *result)
@@ -150,16 +147,18 @@ static void print_entries(const struct view *view, const struct result *result)
     rows_rank(&rows, view->metric, view->rising_first ? RANK_RISING_FIRST : RANK_LARGEST);
     while (view->rising_first && rising < rows.list.count && rows.list.items[rising].figures.trend == TREND_RISING)
         rising++;
-    if (has_any(view, &rows, 0, rising)) {
+    /* Both lists share the entries that --top allows. Many small leaks must not hide the largest holders. */
+    struct view part = *view;
+    size_t others = count_listed(view, &rows, rising, rows.list.count);
+    part.top -= MIN(others, view->top / 3);
+    if (count_listed(view, &rows, 0, rising)) {
         print_heading(view, STYLE_BAD, "Keeps rising");
-        terminal_print_rows(view, &rows, 0, rising, &shown);
+        terminal_print_rows(&part, &rows, 0, rising, &shown);
     }
-    /* Both lists share the entries that --top allows. */
-    struct view rest = *view;
-    rest.top -= view->top == SIZE_MAX ? 0 : shown;
-    if (shown == 0 || has_any(view, &rows, rising, rows.list.count)) {
+    part.top = view->top - shown;
+    if (shown == 0 || others) {
         print_heading(view, STYLE_BOLD, shown ? "Not freed, but not rising" : heading_of(view, result));
-        terminal_print_rows(&rest, &rows, rising, rows.list.count, &shown);
+        terminal_print_rows(&part, &rows, rising, rows.list.count, &shown);
     }
     rows_deinit(&rows);
 }
