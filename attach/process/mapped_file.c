@@ -21,9 +21,10 @@ static int open_if_mapped(int handle, const struct mapping *mapping)
     if (handle < 0)
         return -1;
     struct stat file;
-    /* Overlayfs and btrfs, which have no device of their own, give stat another number than the maps. */
-    if (fstat(handle, &file) == 0 && S_ISREG(file.st_mode) && file.st_ino == mapping->inode &&
-        (file.st_dev == mapping->device || (major(file.st_dev) == 0 && !mapping->deleted)))
+    /* Overlayfs and btrfs give stat another device than the maps, and may put a layer in the inode's high bits. */
+    if (fstat(handle, &file) == 0 && S_ISREG(file.st_mode) &&
+        (major(file.st_dev) == 0 ? (uint32_t)file.st_ino == (uint32_t)mapping->inode
+                                 : file.st_ino == mapping->inode && file.st_dev == mapping->device))
         return procfs_reopen(handle, O_RDONLY);
     close(handle);
     return -1;
@@ -33,12 +34,12 @@ static int open_on_disk(const struct process *process, const struct mapping *map
 {
     char *in_map_files = xasprintf("map_files/%" PRIx64 "-%" PRIx64, mapping->start, mapping->end);
     char *in_root = xasprintf("root%s", mapping->path);
-    const char *entries[] = {in_map_files, "exe", in_root};
+    const char *entries[] = {in_map_files, "exe", mapping->deleted ? NULL : in_root};
     int file = -1;
-    for (size_t i = 0; i < LENGTH_OF(entries) && file < 0; i++)
+    for (size_t i = 0; i < LENGTH_OF(entries) && entries[i] && file < 0; i++)
         file = open_if_mapped(process_open_entry(process, entries[i], O_PATH), mapping);
     /* The paths of a process in a chroot are shown from our root. */
-    if (file < 0)
+    if (file < 0 && !mapping->deleted)
         file = open_if_mapped(open(mapping->path, O_PATH | O_CLOEXEC), mapping);
     free(in_map_files);
     free(in_root);

@@ -1,14 +1,17 @@
 #include "attach/process/process.h"
 
+#include "attach/base/clock.h"
 #include "attach/process/diagnosis.h"
 #include "attach/process/procfs.h"
 
 #include <bsd/string.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/kcmp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static int open_directory(pid_t pid)
@@ -33,12 +36,27 @@ static pid_t find_live_thread(const struct process *process)
     return found;
 }
 
+/* Until it executes a program, the child of a vfork lives in its parent's memory, which is not to be taken for its own.
+ */
+static bool wait_for_own_memory(pid_t pid, pid_t parent, struct error *error)
+{
+    for (uint64_t deadline = clock_now() + SECOND; syscall(SYS_kcmp, pid, parent, KCMP_VM, 0, 0) == 0;) {
+        if (clock_now() > deadline) {
+            error_set(error, "it shares the memory of its parent, process %d", parent);
+            return error_set_remedy(error, "attach to that process");
+        }
+        clock_sleep(MILLISECOND);
+    }
+    return true;
+}
+
 static bool identify(struct process *process, struct error *error)
 {
     char *status = procfs_read(process->directory, "status");
     if (!status)
         return diagnose_missing(process->pid, error);
     pid_t leader = (pid_t)procfs_number(status, "Tgid", 0);
+    pid_t parent = (pid_t)procfs_number(status, "PPid", 0);
     process->uid = (uid_t)procfs_number(status, "Uid", 1);
     process->gid = (gid_t)procfs_number(status, "Gid", 1);
     free(status);
@@ -47,6 +65,9 @@ static bool identify(struct process *process, struct error *error)
         process->pid = leader;
         process->directory = open_directory(leader);
     }
+
+    if (!wait_for_own_memory(leader, parent, error))
+        return false;
 
     struct task_stat stat;
     if (!procfs_read_thread_stat(process, process->pid, &stat))

@@ -1,15 +1,14 @@
 #include "attach/ptrace/safe_point.h"
 
+#include "attach/process/procfs.h"
+
+#include <limits.h>
 #include <link.h>
-#include <linux/kcmp.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/syscall.h>
-#include <unistd.h>
-
-#include "attach/process/procfs.h"
 
 /* The allocator and the loader call out only a few frames deep, or while holding a lock that is checked apart. */
 enum { MOST_FRAMES = 128 };
@@ -151,18 +150,16 @@ static const char *name_in_libc(const struct safe_points *points, uint64_t addre
     return NULL;
 }
 
-/* A thread made by a bare clone, or the child of a vfork, lives on the thread-local state of another. */
+/* A thread made by a bare clone lives on the thread-local state of another. */
 static bool read_own_id(const struct tracee *tracee, pid_t *own_id)
 {
     const struct process *process = tracee->process;
     if (!process_read(process, cpu_thread_pointer(&tracee->registers) + cpu_thread_id_offset, own_id, sizeof *own_id))
         return false;
-    if (*own_id == tracee->id)
+    if (*own_id == tracee->id || tracee->id == process->pid)
         return true;
     char *status = procfs_read(process->directory, "task/%d/status", tracee->id);
-    bool is_own = *own_id == procfs_number(status, "NSpid", UINT_MAX) ||
-                  (tracee->id == process->pid &&
-                   syscall(SYS_kcmp, process->pid, procfs_number(status, "PPid", 0), KCMP_VM, 0, 0) != 0);
+    bool is_own = *own_id == procfs_number(status, "NSpid", UINT_MAX);
     free(status);
     return is_own;
 }

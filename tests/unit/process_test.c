@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <gelf.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -89,6 +90,25 @@ TEST(the_state_follows_exec_and_exit)
     process_close(&self);
 }
 
+static int wait_for_signal(void *unused)
+{
+    (void)unused;
+    return pause();
+}
+
+TEST(a_child_that_lives_in_its_parents_memory_is_refused)
+{
+    static _Alignas(16) char stack[1 << 16];
+    pid_t child = clone(wait_for_signal, stack + sizeof stack, CLONE_VM | SIGCHLD, NULL);
+    struct process process;
+    struct error error;
+    bool opened = process_open(&process, child, &error);
+    kill(child, SIGKILL);
+    assert_int_equal(waitpid(child, NULL, 0), child);
+    assert_false(opened);
+    assert_non_null(strstr(error.message, "memory of its parent"));
+}
+
 TEST(only_a_memfd_is_opened_for_writing)
 {
     struct process self = open_process(getpid());
@@ -140,6 +160,7 @@ int main(void)
         cmocka_unit_test(each_refusal_has_its_cause_and_remedy),
         cmocka_unit_test(a_shadow_stack_is_refused_only_when_it_is_on),
         cmocka_unit_test(the_state_follows_exec_and_exit),
+        cmocka_unit_test(a_child_that_lives_in_its_parents_memory_is_refused),
         cmocka_unit_test(only_a_memfd_is_opened_for_writing),
         cmocka_unit_test(symbols_in_memory_agree_with_the_loader),
         cmocka_unit_test(the_vdso_is_rebuilt_as_a_file),
