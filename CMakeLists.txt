@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.19)
 project(heapattach VERSION 1.0.0 LANGUAGES C ASM)
 
 if(NOT CMAKE_BUILD_TYPE)

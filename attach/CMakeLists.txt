@@ -50,3 +50,5 @@ heapattach_component(cli ${other_components})
 
 add_executable(heapattach cli/main.c)
 target_link_libraries(heapattach PRIVATE cli)
+
+add_subdirectory(install)
