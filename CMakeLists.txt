@@ -6,6 +6,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 option(HEAPATTACH_WERROR "Treat warnings as errors" OFF)
 option(HEAPATTACH_SANITIZE "Build the command and the unit tests with ASan and UBSan" OFF)
+option(HEAPATTACH_FUZZ "Build the fuzzers; needs clang" OFF)
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS ON)

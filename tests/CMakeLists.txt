@@ -22,6 +22,21 @@ add_executable(demo_service demo/service.c)
 add_executable(symbolize tools/symbolize.c)
 target_link_libraries(symbolize PRIVATE symbols)
 
+# An ordinary build compiles the fuzzers too, so that they are linted and cannot rot. fuzz/run makes one that links them.
+file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*_fuzzer.c)
+foreach(source IN LISTS fuzzers)
+  get_filename_component(name ${source} NAME_WE)
+  if(HEAPATTACH_FUZZ)
+    add_executable(${name} ${source})
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name} OBJECT ${source})
+  endif()
+  target_link_libraries(${name} PRIVATE components)
+endforeach()
+add_test(NAME fuzzers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/run 5)
+set_tests_properties(fuzzers PROPERTIES ENVIRONMENT "HEAPATTACH_BUILD=${PROJECT_BINARY_DIR};SEED=1" TIMEOUT 900)
+
 # The system's Python is the one that sees the distribution's pytest.
 find_program(HEAPATTACH_PYTHON python3 HINTS /usr/bin)
 add_test(NAME end_to_end COMMAND ${HEAPATTACH_PYTHON} -m pytest -n 2 ${CMAKE_CURRENT_SOURCE_DIR}/e2e)

@@ -66,7 +66,7 @@ static double clean_slope(const int64_t *levels, size_t count)
     size_t late = MIN(MAX(count / 4, shape.longest_wait * 2), count / 2);
     int64_t late_rise = end - levels[count - 1 - late];
     double slope = (double)late_rise / (double)late;
-    bool is_clear = late_rise > shape.deepest_fall && total > 4 * shape.deepest_fall;
+    bool is_clear = late_rise > 2 * shape.deepest_fall && total > 4 * shape.deepest_fall;
     bool is_sustained = slope >= SUSTAINED * (double)total / (double)(count - 1);
     /* A cache whose entries vary in size drifts by a little of its level. */
     bool is_drift = shape.deepest_fall > 0 && total < end / 20;

@@ -1,0 +1,84 @@
+"""The verdicts of `check`."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from harness import heapattach
+from tracegen import Recording, functions, small_recording
+
+
+@pytest.mark.parametrize("kind", ["profile", "summary", "raw"])
+@pytest.mark.parametrize("option, value", [("--max-growth", 300), ("--max-leaked", 300), ("--max-peak", 1800),
+                                           ("--max-allocations", 6)])
+def test_a_limit_may_be_reached_but_not_exceeded(kind, option, value):
+    trace = small_recording().save(kind=kind)
+    assert heapattach("check", "--since", "warm", option, value, trace).stdout.startswith("PASS")
+    assert heapattach("check", "--since", "warm", option, value - 1, trace, status=1).stdout.startswith("FAIL")
+
+
+def test_a_failure_names_its_stacks_in_every_output():
+    arguments = ("check", "--since", "warm", "--max-growth", "1", "--max-peak", "1M", small_recording().save())
+    assert "keep" in heapattach(*arguments, status=1).stdout
+    verdict = json.loads(heapattach(*arguments, "--json", "--junit", "junit.xml", status=1).stdout)
+    assert [(limit["metric"], limit["verdict"], limit["value"]) for limit in verdict["limits"]] == [
+        ("growth", "failed", 300), ("peak", "passed", 1800)]
+    assert [functions(entry) for entry in verdict["limits"][0]["stacks"]] == [("keep", "serve", "main")]
+    suite = ElementTree.parse("junit.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures"), suite.get("errors")) == ("2", "1", "0")
+    assert "keep" in suite.find("testcase[@name='max-growth']/failure").text
+
+
+def test_a_baseline_bounds_the_increase():
+    grown = small_recording(line_shift=3)
+    grown.allocate("fresh main", 64)
+    traces = ("--baseline", small_recording().save("main"), grown.save("branch"))
+    heapattach("check", "--max-leaked", "64", *traces)
+    text = heapattach("check", "--max-leaked", "63", *traces, status=1).stdout
+    assert "fresh" in text and "keep" not in text
+    small_recording().save("main", end=None)
+    assert "main: the trace is incomplete" in heapattach("check", "--max-leaked", "1G", *traces, status=4).stdout
+
+
+@pytest.mark.parametrize("limit", ["0", "1G"])
+@pytest.mark.parametrize("header, end, arguments, cause", [
+    ([], None, [], "cut off"),
+    ([], "cut", [], "cut off"),
+    ([], "died signal 9", [], "died"),
+    ([], "exec", [], "exec"),
+    ([], "limit --max-size", [], "--max-size"),
+    (["#L 3"], "detached", [], "3 events were lost"),
+    (["#W allocator malloc is linked in"], "exited", [], "malloc is linked in"),
+    ([], "detached", ["--since", "hot"], "no mark 'hot'"),
+    ([], "detached", ["--until", "hot"], "no mark 'hot'"),
+    ([], "detached", ["--since", "1h"], "window is empty"),
+    ([], "detached", ["--thread", "nobody"], "no allocation"),
+    ([], "detached", ["--mmap"], "no mapping"),
+])
+def test_a_trace_that_cannot_tell_gets_no_verdict(header, end, arguments, cause, limit):
+    trace = small_recording(header=header).save(end=end)
+    assert cause in heapattach("check", "--max-leaked", limit, "--junit", "junit.xml", *arguments, trace, status=4).stdout
+    assert cause in ElementTree.parse("junit.xml").find(".//error").text
+
+
+def test_a_warning_about_children_only_informs():
+    trace = small_recording(header=["#W children 2 children were not recorded"]).save()
+    assert "2 children" in heapattach("check", "--max-leaked", "1G", trace).stdout
+
+
+@pytest.mark.parametrize("limit, status", [(1300, 0), (1299, 4), (1000, 4), (999, 1)])
+def test_missed_frees_matter_only_where_the_verdict_hangs_on_them(limit, status):
+    recording = small_recording()
+    recording.free(recording.allocate("keep serve main", 100), missed=True)
+    heapattach("check", "--max-leaked", limit, recording.save(), status=status)
+
+
+@pytest.mark.parametrize("samples, limit, status", [(100, "500k", 0), (100, "420k", 4), (100, "380k", 4),
+                                                    (100, "300k", 1), (0, "1k", 4), (0, "16k", 0)])
+def test_a_limit_within_the_sampling_error_gets_no_verdict(samples, limit, status):
+    recording = Recording(header=["#S 1000"])
+    recording.free(recording.allocate("work main", 16, weight=256))
+    for _ in range(samples):
+        recording.allocate("leak main", 16, weight=256)
+    heapattach("check", "--max-growth", limit, recording.save(), status=status)
