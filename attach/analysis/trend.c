@@ -8,6 +8,7 @@ enum {
     MIN_RISES = 3,
     PARTS = 8,
     FEW_BLOCKS = 64,
+    MIN_FLIGHT_MS = 25,
     MAX_FLIGHT_MS = 5000,
 };
 
@@ -90,7 +91,8 @@ static double noisy_slope(const int64_t *levels, size_t count)
 static bool turns_over_quickly(const struct stack_history *history, const struct timeline *timeline)
 {
     double window_ms = (double)(timeline->count * timeline->bucket_ms);
-    return (double)history->live * window_ms < (double)history->freed * MIN(window_ms / 50, MAX_FLIGHT_MS);
+    double flight_ms = MIN(MAX(window_ms / 50, MIN_FLIGHT_MS), MAX_FLIGHT_MS);
+    return (double)history->live * window_ms < (double)history->freed * flight_ms;
 }
 
 enum trend trend_judge(const struct stack_history *history, const struct timeline *timeline, size_t last_busy_bucket,

@@ -24,10 +24,9 @@ void catalog_deinit(struct catalog *catalog)
     free(catalog->nodes.items);
     free(catalog->stacks.items);
     free(catalog->modules.items);
-    free(catalog->node_stacks.items);
+
     index_deinit(&catalog->string_index);
     index_deinit(&catalog->stack_index);
-    index_deinit(&catalog->node_index);
 }
 
 uint32_t catalog_add_string(struct catalog *catalog, const char *text)
@@ -71,18 +70,17 @@ uint32_t catalog_add_address(struct catalog *catalog, uint64_t ip, size_t first_
 
 uint32_t catalog_add_node(struct catalog *catalog, uint32_t address, uint32_t parent)
 {
-    ARRAY_PUSH(&catalog->nodes, (struct node){address, parent});
+    ARRAY_PUSH(&catalog->nodes, (struct node){.address = address, .parent = parent});
     return (uint32_t)catalog->nodes.count - 1;
 }
 
 bool catalog_add_stack(struct catalog *catalog, uint32_t node, uint32_t *stack)
 {
-    uint32_t known;
-    if (index_find(&catalog->node_index, node, &known)) {
-        *stack = catalog->node_stacks.items[known];
+    struct node *nodes = catalog->nodes.items;
+    if (nodes[node].stack) {
+        *stack = nodes[node].stack - 1;
         return true;
     }
-    const struct node *nodes = catalog->nodes.items;
     const struct address *addresses = catalog->addresses.items;
     uint32_t innermost = node;
     uint64_t key = 0;
@@ -99,8 +97,7 @@ bool catalog_add_stack(struct catalog *catalog, uint32_t node, uint32_t *stack)
     }
     if (index_add(&catalog->stack_index, key, stack))
         ARRAY_PUSH(&catalog->stacks, innermost);
-    index_add(&catalog->node_index, node, &known);
-    ARRAY_PUSH(&catalog->node_stacks, *stack);
+    nodes[node].stack = *stack + 1;
     return true;
 }
 

@@ -20,6 +20,7 @@ struct address {
 
 struct node {
     uint32_t address, parent;
+    uint32_t stack; /* Plus one, once it was asked for. */
 };
 
 struct module {
@@ -34,8 +35,7 @@ struct catalog {
     ARRAY(uint32_t) stacks; /* Each stack's innermost node. */
     ARRAY(struct module) modules;
 
-    struct index string_index, stack_index, node_index;
-    ARRAY(uint32_t) node_stacks; /* By node_index. */
+    struct index string_index, stack_index;
 };
 
 /* Frame numbers, innermost first. */

@@ -1,7 +1,9 @@
 /* The lines of profiles and summaries, whose stacks have names and whose frees are paired already. */
 #include "attach/trace/parser.h"
 
+#include <endian.h>
 #include <stdlib.h>
+#include <string.h>
 
 void profile_deinit(struct profile_state *profile)
 {
@@ -166,16 +168,38 @@ static inline bool release(struct reader *reader, uint64_t number, uint64_t age,
            reader_reject_total(reader);
 }
 
+/* scan_number() for up to seven lowercase digits, which reads nine bytes. It takes no branch on the number of digits,
+ * which is too random to predict. Other characters that look like digits here fail the comparison with their value. */
+static inline bool scan_short_number(const char **cursor, uint64_t *number)
+{
+    const uint64_t each = 0x0101010101010101;
+    uint64_t text;
+    memcpy(&text, *cursor + 1, sizeof text);
+    text = le64toh(text);
+    unsigned bits = (unsigned)__builtin_ctzll((~(text >> 4 | text >> 6) & each) | UINT64_C(1) << 56);
+    uint64_t digits = ((text & each * 15) + (text >> 6 & each) * 9) & each * 15;
+    uint64_t spelling = digits + each * '0' + ((digits + each * 6) >> 4 & each) * ('a' - '0' - 10);
+    if (**cursor != ' ' || bits == 0 || (spelling ^ text) << (64 - bits))
+        return false;
+    digits <<= 64 - bits;
+    digits = (digits << 4 | digits >> 8) & 0x00ff00ff00ff00ff;
+    digits = (digits << 8 | digits >> 16) & 0x0000ffff0000ffff;
+    *number = (uint32_t)(digits << 16 | digits >> 32);
+    *cursor += 1 + bits / 8;
+    return true;
+}
+
 bool profile_read_events(struct reader *reader, const char *end)
 {
+    enum { LONGEST_READ = 32 };
     const char *line = reader->at;
-    while (line < end && (*line == '+' || *line == '-')) {
+    while (end - line >= LONGEST_READ && (*line == '+' || *line == '-')) {
         const char *at = line + 1;
         uint64_t kind, age = 0, flags = 0;
-        if (!scan_number(&at, &kind) || kind >= reader->profile.kinds.count)
+        if (!scan_short_number(&at, &kind) || kind >= reader->profile.kinds.count)
             break;
-        if (scan_number(&at, &age))
-            scan_number(&at, &flags);
+        if (*at == ' ' && scan_short_number(&at, &age) && *at == ' ')
+            scan_short_number(&at, &flags);
         if (*at != '\n' || age >= reader->trace.ticks.count)
             break;
         reader->line_number++;

@@ -311,12 +311,23 @@ static const struct line_type *take_type(struct reader *reader)
     return type ? type : find_type(common_lines, tag, length);
 }
 
+/* heaptrack copies the command line as it is, newlines included. It goes on until a line looks like a record. */
+static bool continues_command(const struct reader *reader)
+{
+    const char *line = reader->at, *fields = line + 1;
+    uint64_t number;
+    if (!reader->in_command || (*line == 'A' && (*fields == '\n' || *fields == '\r')) ||
+        strncmp(line, "S leak:", 7) == 0)
+        return false;
+    return *line == '#' || !(reader->file_version < 3 ? *fields == ' ' : scan_number(&fields, &number));
+}
+
 static bool parse_line(struct reader *reader, bool *is_event)
 {
     if (reader->line_number == 1 && strncmp(reader->at, "\xef\xbb\xbf", 3) == 0)
         reader->at += 3;
     const char *line = reader->at;
-    if ((uint8_t)*line <= ' ' && line[strspn(line, " \t\r")] == '\n')
+    if (((uint8_t)*line <= ' ' && line[strspn(line, " \t\r")] == '\n') || continues_command(reader))
         return true;
     if (!reader->file_version && *line != 'v')
         return *line == '#' || reject_as_foreign(reader);
@@ -335,14 +346,10 @@ static bool parse_line(struct reader *reader, bool *is_event)
 static bool read_line(struct reader *reader)
 {
     const char *line = reader->at;
-    bool is_event = false, in_command = reader->in_command;
+    bool is_event = false;
     reader->line_number++;
-    if (!parse_line(reader, &is_event)) {
-        /* heaptrack copies the command line as it is, newlines included. */
-        if (!in_command)
-            return false;
-        reader->in_command = true;
-    }
+    if (!parse_line(reader, &is_event))
+        return false;
     reader->at = (const char *)rawmemchr(reader->at, '\n') + 1;
     if (is_event)
         return true;

@@ -58,7 +58,8 @@ def test_a_baseline_bounds_the_increase():
 ])
 def test_a_trace_that_cannot_tell_gets_no_verdict(header, end, arguments, cause, limit):
     trace = small_recording(header=header).save(end=end)
-    assert cause in heapattach("check", "--max-leaked", limit, "--junit", "junit.xml", *arguments, trace, status=4).stdout
+    result = heapattach("check", "--max-leaked", limit, "--junit", "junit.xml", *arguments, trace, status=4)
+    assert cause in result.stdout
     assert cause in ElementTree.parse("junit.xml").find(".//error").text
 
 

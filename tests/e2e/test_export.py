@@ -112,7 +112,8 @@ def raw():
 
 def test_a_raw_trace_shows_threads_pages_and_mappings(raw):
     heap = report_json(raw)
-    assert (heap["totals"]["leaked_bytes"], heap["totals"]["other_thread_frees"], heap["earlier_frees"]) == (0x1800, 1, 1)
+    assert heap["totals"]["leaked_bytes"] == 0x1800
+    assert heap["totals"]["other_thread_frees"] == heap["earlier_frees"] == 1
     assert heap["pages"] == {"count": 2, "bytes": 8192, "used_bytes": 0x1800, "by_quarters_full": [0, 1, 0, 1]}
     assert heap["stacks"][0]["frames"] == [
         {"function": None, "file": None, "line": None, "module": "/missing", "offset": "0x1000"}]
@@ -154,7 +155,7 @@ def test_formats_of_addresses_need_a_raw_trace(form):
 
 
 def test_a_raw_trace_is_named_only_by_its_own_build():
-    program = compile_target("sysprof_reader.c", *run("pkg-config", "--cflags", "--libs", "sysprof-capture-4").stdout.split())
+    program = compile_target("gated_service.c")
     build_id = re.search(r"Build ID: (\w+)", run("readelf", "-n", program).stdout)[1]
     main = int(re.search(r"(\w+) T main", run("nm", program).stdout)[1], 16)
     for folder in ("root/opt", f"debug/.build-id/{build_id[:2]}"):

@@ -107,7 +107,7 @@ def test_text_starts_each_stack_at_the_users_own_code():
     trace = recording.save()
     lines = heapattach("report", trace).stdout.splitlines()
     first = lines.index("  1. 2.00 KiB leaked in 1 block")
-    assert lines[first + 1].split() == ["Store<>::add", "/src/service.c:10", "via", "std::vector<>::_M_realloc_insert<>"]
+    assert lines[first + 1].split() == "Store<>::add /src/service.c:10 via std::vector<>::_M_realloc_insert<>".split()
     assert lines[first + 4].split() == ["dictAdd", "/src/service.c:10", "via", "zmalloc"]
     assert wrapper in heapattach("report", "--no-fold", trace).stdout
     assert functions(report_json(trace)["stacks"][0]) == (wrapper, own, "main")
@@ -159,7 +159,7 @@ def test_suppressions_say_what_each_hid():
     trace = small_recording(header=["S leak:^sta*t$"]).save()
     Path("known").write_text("# known leaks\nleak:serve\nleak:nothing[here\n")
     report = report_json(trace, "--suppressions", "known")
-    assert (report["totals"]["leaked_bytes"], report["totals"]["growth_bytes"], report["totals"]["allocations"]) == (0, 0, 7)
+    assert [report["totals"][key] for key in ("leaked_bytes", "growth_bytes", "allocations")] == [0, 0, 7]
     assert [(entry["pattern"], entry["matched"], entry["leaked_bytes"]) for entry in report["suppressions"]] == [
         ("serve", True, 300), ("nothing[here", False, 0), ("^sta*t$", True, 1000)]
     assert "leak:nothing[here matched nothing" in heapattach("report", "--suppressions", "known", trace).stdout
@@ -209,7 +209,7 @@ def test_diff_matches_stacks_across_builds():
     traces = small_recording().save("before"), rebuilt.save("after")
     diff = json.loads(heapattach("diff", "--json", *traces).stdout)
     assert diff["totals"]["leaked_bytes"] == 70
-    assert [(functions(entry)[0], entry["before"]["leaked_bytes"], entry["leaked_bytes"], entry["after"]["leaked_bytes"])
+    assert [(functions(entry)[0], *(part["leaked_bytes"] for part in (entry["before"], entry, entry["after"])))
             for entry in diff["stacks"]] == [("keep", 300, 50, 350), ("fresh", 0, 20, 20)]
     assert "-20 B leaked, from 20 B to 0 B (gone)" in heapattach("diff", *traces[::-1]).stdout
     assert "No entry changed" in heapattach("diff", "before", "before").stdout

@@ -57,6 +57,8 @@ START = b"v 10400 3\n#H 1 profile\ns 1 f\ni 10 1 1\nt 1 0\na 8 1 0\n"
     (b"a ffffffffffffffff 1 0", "too large"),
     (b"+ 10000000000000000", "not a 64-bit hex number"),
     (b"+ 0x", "not a 64-bit hex number"),
+    (b"+ p", "not a 64-bit hex number"),
+    (b"+ `", "not a 64-bit hex number"),
     (b"+", "missing"),
     (b"- 0", "frees more than was allocated"),
     (b"- 0 1", "age 1"),
@@ -67,7 +69,7 @@ START = b"v 10400 3\n#H 1 profile\ns 1 f\ni 10 1 1\nt 1 0\na 8 1 0\n"
     (b"s " + b"x" * (5 << 20), "longer than 4 MiB"),
 ], ids=lambda value: value if isinstance(value, str) else "")
 def test_a_malformed_line_is_named(rest, cause):
-    result = heapattach("report", save(START + rest + b"\n#E exited\n", "bad.txt"), status=3)
+    result = heapattach("report", save(START + rest + b"\n+ 0" * 10 + b"\n#E exited\n", "bad.txt"), status=3)
     assert "bad.txt: line 7: " in result.stderr and cause in result.stderr and not result.stdout
 
 
@@ -76,6 +78,7 @@ def test_a_malformed_line_is_named(rest, cause):
     (b"\x7fELF\x02\x01\x01" + bytes(100), "not a trace"),
     (b"name,size\nmain,3\n", "not a trace"),
     ("v 10400 3\n".encode("utf-16"), "not a trace"),
+    (b"v 10400 3\nX service\nI 0 0\n", "page size"),
     (b"v 10400 4\n", "version 4"),
     (b"v 10400 3\n#H 2 profile\n", "newer"),
     (b"\x28\xb5\x2f\xfd" + b"\xff" * 50, "damaged"),
@@ -109,7 +112,8 @@ FORMS = {
 def test_files_as_people_save_them_give_the_clean_result(kind, form):
     text, patterns = small_recording().text(kind).encode(), b"leak:^keep$\nleak:^other$\n"
     clean = report_json(save(text, "trace.gz"), "--suppressions", save(patterns, "known"))
-    assert report_json(save(FORMS[form](text), "trace.gz"), "--suppressions", save(FORMS[form](patterns), "known")) == clean
+    resave = FORMS[form]
+    assert report_json(save(resave(text), "trace.gz"), "--suppressions", save(resave(patterns), "known")) == clean
 
 
 def test_standard_input_takes_compressed_traces():
@@ -121,12 +125,13 @@ def test_standard_input_takes_compressed_traces():
 def test_later_extensions_and_heaptracks_quirks_are_passed_over():
     extended = START + b"#Z new\n#zone 1\n+ 0 7 later\n+ 0\n- 0 0 0 more\nc 1 5\n#E exited\n"
     assert report_json(save(extended))["totals"]["leaked_bytes"] == 8
-    script = b"v 10400 3\nX python3 -c import os\nprint(1)\na = 2\nI 1000 10\ns 1 f\ni 10 1\nt 1 0\na 8 1\n+ 0\n"
+    script = b"v 10400 3\nX python3 -c import os\nprint(1)\nx = 2\nI 1000 10\ns 1 f\ni 10 1\nt 1 0\na 8 1\n+ 0\n"
     assert report_json(save(script))["totals"]["leaked_bytes"] == 8
 
 
 def test_a_bad_suppression_is_named():
-    result = heapattach("report", "--suppressions", save(b"leak:a\nfun:b\n", "known"), small_recording().save(), status=3)
+    known = save(b"leak:a\nfun:b\n", "known")
+    result = heapattach("report", "--suppressions", known, small_recording().save(), status=3)
     assert "known: line 2: expected 'leak:PATTERN'" in result.stderr
 
 
@@ -143,8 +148,9 @@ def test_hostile_text_stays_text_in_every_output():
     assert report["threads"][0]["name"] == report["traces"][0]["marks"][0]["label"] == shown
     assert report_json(trace, "--since", hostile, "--thread", hostile)["totals"]["leaked_bytes"] == 64
 
-    commands = [["report", "--timeline", "--no-fold"], ["report", "--group-by", "thread"], ["diff", small_recording().save()],
-                ["report", "--tree", "top-down"], ["check", "--max-leaked", "0", "--junit", "junit.xml"],
+    commands = [["report", "--timeline", "--no-fold"], ["report", "--group-by", "thread"],
+                ["diff", small_recording().save()], ["report", "--tree", "top-down"],
+                ["check", "--max-leaked", "0", "--junit", "junit.xml"],
                 *(["export", "--format", form, "-o", "-"] for form in ("folded", "massif", "heaptrack"))]
     for command in commands:
         output = heapattach(*command, trace, status=(0, 1), text=False).stdout.decode()

@@ -59,7 +59,7 @@ def test_each_stack_gets_its_class(ticks, idle_ticks):
 def test_a_full_cache_that_turns_over_is_not_rising():
     for seed in range(20):
         stacks = by_function(report_json(busy_service(seed, 200).save(), "--since", "warm"))
-        assert [stacks[name]["trend"] for name in ("leak", "cache", "random_cache")] == ["rising", "levelled", "levelled"]
+        assert all(stacks[name]["trend"] == CLASSES[name] for name in ("leak", "cache", "random_cache")), f"seed {seed}"
 
 
 def test_the_default_report_leads_with_what_rises():

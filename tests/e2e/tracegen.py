@@ -120,7 +120,8 @@ class Recording:
                 stacks[block.stack]["temporary"] += 1
             if sum(one.size for one in live) > sum(one.size for one in at_peak):
                 at_peak = set(live)
-        for blocks, key, sign in ((at_peak, "peak_bytes", 1), (live, "growth_bytes", 1), (at_start, "growth_bytes", -1)):
+        shares = ((at_peak, "peak_bytes", 1), (live, "growth_bytes", 1), (at_start, "growth_bytes", -1))
+        for blocks, key, sign in shares:
             for block in blocks:
                 stacks[block.stack][key] += sign * block.size
         for block in live & born:
