@@ -31,4 +31,13 @@ long heapattach_control(long version, long operation);
 /* Every system call that the library makes in an attached target, for judging a seccomp filter. */
 #define LIBRARY_SYSCALLS                                                                                               \
     SYS_memfd_create, SYS_ftruncate, SYS_fcntl, SYS_close, SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise, SYS_futex, \
-        SYS_getpid, SYS_gettid, SYS_prctl, SYS_rt_sigprocmask, SYS_clock_gettime, SYS_munlock, SYS_tgkill
+        SYS_getpid, SYS_gettid, SYS_prctl, SYS_rt_sigprocmask, SYS_clock_gettime, SYS_munlock, SYS_tgkill,             \
+        SYS_prlimit64, SYS_mremap
+
+/*
+ * What `heapattach run` tells a preloaded library. The first holds the path of the lobby. If the second is set, the
+ * library takes itself out of the environment, and the value is the user's own "LD_PRELOAD=..." or empty.
+ */
+#define LOBBY_VARIABLE "HEAPATTACH_LOBBY"
+#define RESTORE_VARIABLE "HEAPATTACH_RESTORE"
+#define LOBBY_MEMFD_NAME "lobby-of-heapattach"

@@ -1,0 +1,134 @@
+#include "track/buffer.h"
+
+#include "track/lifeline.h"
+
+#include <sched.h>
+
+enum {
+    /* Claiming the solo costs every other thread a cache miss, so it is not tried often. */
+    EVENTS_BETWEEN_SOLOS = 256,
+    WAKE_RECORDER_CHUNKS = BUDGET_CHUNKS / 4,
+    WAIT_STEP_NS = 10 * NS_PER_MS,
+    PATIENCE_NS = NS_PER_SECOND,
+};
+
+struct buffer_order buffer_order;
+
+void buffer_init(struct buffer *buffer, struct channel *channel, uint32_t slot, const struct channel_settings *settings)
+{
+    *buffer = (struct buffer){
+        .position = CHUNK_WORDS - 1,
+        .words = channel->words,
+        .slot = &channel->slots[slot],
+        .channel = channel,
+        .events_before_solo = EVENTS_BETWEEN_SOLOS,
+        .drop_when_full = settings->drop_when_full,
+        .time_every_event = settings->time_every_event,
+        .use_cpu_counter = settings->use_cpu_counter,
+    };
+    buffer_order.solo = NULL;
+    uint32_t count = channel->slot_count;
+    while (count <= slot && !atomic_compare_exchange_weak(&channel->slot_count, &count, slot + 1)) {
+    }
+}
+
+bool channel_is_read(const struct channel *channel)
+{
+    return channel->state == CHANNEL_ON && channel->magic == CHANNEL_MAGIC && lifeline_is_held(&channel->lifeline);
+}
+
+void channel_wake_recorder(struct channel *channel)
+{
+    if (channel->recorder_asleep && atomic_exchange(&channel->recorder_asleep, 0))
+        futex_wake(&channel->recorder_asleep, 1);
+}
+
+/* The lowest free chunk, so that a recorder that keeps up keeps the memory in use small. 0 if there is none. */
+static uint64_t claim_chunk(struct channel *channel)
+{
+    uint64_t threads = channel->slot_count;
+    uint64_t limit = BUDGET_CHUNKS + (threads < MAX_THREADS ? threads : MAX_THREADS);
+    for (uint64_t first = 0; first < limit; first += 64) {
+        _Atomic uint64_t *in_use = &channel->chunk_in_use[first / 64];
+        for (uint64_t free; (free = ~(*in_use | (first == 0)));) {
+            uint64_t bit = free & -free, chunk = first + (uint64_t)__builtin_ctzll(free);
+            if (chunk >= limit)
+                return 0;
+            if (atomic_fetch_or(in_use, bit) & bit)
+                continue;
+            if (chunk >= WAKE_RECORDER_CHUNKS + threads)
+                channel_wake_recorder(channel);
+            return chunk;
+        }
+    }
+    return 0;
+}
+
+static uint64_t wait_for_chunk(struct channel *channel)
+{
+    uint64_t chunk = 0, stalled_ns = 0;
+    while (channel_is_read(channel)) {
+        uint32_t heartbeat = channel->heartbeat, freed = channel->chunks_freed;
+        if ((chunk = claim_chunk(channel)))
+            break;
+        channel_wake_recorder(channel);
+        uint64_t start = monotonic_ns();
+        channel->waiting_threads++;
+        futex_wait(&channel->chunks_freed, freed, WAIT_STEP_NS);
+        channel->waiting_threads--;
+        /* Time in which this thread did not run either, as in a frozen container, is not the recorder's fault. */
+        uint64_t waited = monotonic_ns() - start;
+        stalled_ns += waited < 2 * WAIT_STEP_NS ? waited : 2 * WAIT_STEP_NS;
+        if (channel->heartbeat != heartbeat)
+            stalled_ns = 0;
+        if (stalled_ns >= PATIENCE_NS)
+            atomic_compare_exchange_strong(&channel->state, &(uint32_t){CHANNEL_ON}, CHANNEL_ABANDONED);
+    }
+    return chunk;
+}
+
+uint64_t *buffer_switch_chunk(struct buffer *buffer)
+{
+    struct channel *channel = buffer->channel;
+    uint64_t chunk = channel_is_read(channel) ? claim_chunk(channel) : 0;
+    if (!chunk && !buffer->drop_when_full)
+        chunk = wait_for_chunk(channel);
+    if (!chunk)
+        return NULL;
+    if (buffer->position < CHUNK_WORDS)
+        buffer->slot->first_chunk = chunk;
+    else
+        buffer->words[buffer->position] = record_word(RECORD_NEXT, 0, chunk);
+    atomic_signal_fence(memory_order_release);
+    buffer->position = chunk * CHUNK_WORDS;
+    return buffer->words + buffer->position;
+}
+
+/* The system's clock may be too coarse to tell a cause from its effect, so no two stamps are equal. */
+__attribute__((noinline)) static uint64_t read_system_clock(uint32_t *cpu)
+{
+    *cpu = (uint32_t)sched_getcpu();
+    uint64_t now = monotonic_ns(), last = buffer_order.last_stamp, stamp;
+    do
+        stamp = now > last ? now : last + 1;
+    while (!atomic_compare_exchange_weak(&buffer_order.last_stamp, &last, stamp));
+    return stamp;
+}
+
+uint64_t *buffer_write_stamp(struct buffer *buffer, uint64_t *out)
+{
+    if (UNLIKELY(--buffer->events_before_solo == 0)) {
+        buffer->events_before_solo = EVENTS_BETWEEN_SOLOS;
+        if (!buffer->time_every_event)
+            buffer_order.solo = buffer;
+    }
+    uint32_t cpu;
+    uint64_t stamp = LIKELY(buffer->use_cpu_counter) ? cpu_counter(&cpu) : read_system_clock(&cpu);
+    /* Read after the clock: a solo that this misses began later, so it has a later stamp. */
+    struct buffer *solo = atomic_load_explicit(&buffer_order.solo + cpu_zero_after(stamp), memory_order_acquire);
+    if (UNLIKELY(solo && solo != buffer))
+        atomic_store_explicit(&buffer_order.solo, NULL, memory_order_release);
+    out[0] = record_word(RECORD_STAMP, 0, cpu);
+    out[1] = stamp;
+    return out + STAMP_WORDS;
+}

@@ -1,0 +1,100 @@
+/*
+ * The memory that a target shares with its recorder. Each thread appends records to a chain of chunks, and the recorder
+ * frees the chunks that it has read. Either side may find anything here, so both check every index.
+ */
+#pragma once
+
+#include "track/call.h"
+#include "track/system.h"
+
+enum {
+    MAX_THREADS = 16384,
+    MAX_DEPTH = 16384,
+    MAX_MARK_LENGTH = 1000,
+    CHUNK_WORDS = 1024,
+    /* The chunks that may wait to be read. Each thread may also hold the one that it is filling. */
+    BUDGET_CHUNKS = 1024,
+    MAX_CHUNKS = BUDGET_CHUNKS + MAX_THREADS,
+};
+
+#define CHANNEL_MAGIC UINT64_C(0x3168636174746168)
+
+enum channel_state {
+    CHANNEL_OPENED,
+    CHANNEL_ON,
+    CHANNEL_OFF,
+    CHANNEL_ABANDONED, /* The target gave up on a recorder that made no progress. */
+};
+
+/* What the library knows that it has missed. */
+enum channel_warning {
+    WARNING_UNHOOKED_SLOT = 1 << 0,
+    WARNING_TOO_MANY_DEFINITIONS = 1 << 1,
+};
+
+struct channel_settings {
+    uint64_t sample_interval; /* 0 records everything. */
+    uint32_t depth;
+    bool mappings, children, drop_when_full;
+    bool time_every_event;
+    bool use_cpu_counter;
+};
+
+/* Where a process that has no recorder yet, a child or a program being run, offers its channel. */
+struct lobby {
+    _Alignas(PAGE_BYTES) _Atomic uint32_t lifeline;
+    _Atomic uint32_t knocks;
+    _Atomic uint64_t visitors[256]; /* The pid in the upper half, the channel's descriptor in the lower. */
+};
+
+struct channel_slot {
+    _Alignas(2 * CACHE_LINE) _Atomic uint64_t head; /* The word after the last whole record, or 0. */
+    _Atomic uint64_t first_chunk;
+};
+
+struct channel {
+    struct lobby lobby; /* First, so that it can be mapped alone and outlive the channel. */
+    _Atomic uint64_t magic;
+    struct channel_settings settings;
+    _Atomic uint32_t state, lifeline, warnings, slot_count;
+    _Atomic uint32_t exiting; /* The target is in exit(). */
+    _Atomic uint32_t modules_read;
+    _Atomic uint64_t lost;
+
+    _Alignas(CACHE_LINE) _Atomic uint32_t heartbeat;
+    _Atomic uint32_t recorder_asleep;
+    _Atomic uint32_t chunks_freed, waiting_threads;
+
+    _Alignas(CACHE_LINE) _Atomic uint64_t chunk_in_use[MAX_CHUNKS / 64];
+    struct channel_slot slots[MAX_THREADS];
+    /* Chunk 0 is never used. The last one is slack for a reader led to the very end. */
+    _Alignas(PAGE_BYTES) uint64_t words[(MAX_CHUNKS + 1) * CHUNK_WORDS];
+};
+
+/* A record's first word holds its type, a call and a value. After the value stand the words that follow it. */
+enum record_type {
+    RECORD_NEXT = 1,  /* chunk */
+    RECORD_STAMP,     /* cpu; stamp. Holds for this thread's records until the next one. */
+    RECORD_FRAMES,    /* kept << 16 | count; return addresses, outermost first, on top of the frames kept */
+    RECORD_ALLOCATE,  /* address; size */
+    RECORD_FREE,      /* address */
+    RECORD_MAP,       /* address; length; flags << 32 | protection */
+    RECORD_RELEASING, /* address; length, which is 0 for a block. A realloc, mremap or munmap is under way. */
+    RECORD_RELEASED,  /* address */
+    RECORD_KEPT,      /* address. The call failed. */
+    RECORD_THREAD,    /* tid; a name of 16 bytes */
+    RECORD_MODULE,    /* byte count; the start of a struct module */
+    RECORD_MARK,      /* byte count; the label */
+};
+
+enum { RECORD_CALL_SHIFT = 4, RECORD_VALUE_SHIFT = 9, STAMP_WORDS = 2, THREAD_NAME_SIZE = 16 };
+
+static inline uint64_t record_word(enum record_type type, uint64_t call, uint64_t value)
+{
+    return type | call << RECORD_CALL_SHIFT | value << RECORD_VALUE_SHIFT;
+}
+
+static inline size_t words_for(size_t bytes)
+{
+    return (bytes + 7) / 8;
+}

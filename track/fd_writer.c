@@ -1,0 +1,118 @@
+#include "track/fd_writer.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdarg.h>
+
+enum {
+    MAX_TEXT = 3900, /* With its line's other fields, within the 4094 bytes that heaptrack's interpreter takes. */
+    MAX_STR = 60000,
+};
+
+int fd_write_all(int fd, const char *bytes, size_t size)
+{
+    while (size) {
+        long written = SYSCALL(SYS_write, fd, bytes, size);
+        if (written == -EAGAIN) {
+            SYSCALL(SYS_ppoll, (&(struct pollfd){.fd = fd, .events = POLLOUT}), 1, NULL, NULL);
+        } else if (written >= 0) {
+            bytes += written;
+            size -= (size_t)written;
+        } else if (written != -EINTR) {
+            return (int)-written;
+        }
+    }
+    return 0;
+}
+
+void fd_writer_init(struct fd_writer *writer, int (*deliver)(void *, const char *, size_t), void *context)
+{
+    writer->cursor = writer->buffer;
+    writer->deliver = deliver;
+    writer->context = context;
+    writer->error = 0;
+}
+
+void fd_writer_flush(struct fd_writer *writer)
+{
+    if (!writer->error && writer->cursor != writer->buffer)
+        writer->error = writer->deliver(writer->context, writer->buffer, (size_t)(writer->cursor - writer->buffer));
+    writer->cursor = writer->buffer;
+}
+
+/* The length of the printable UTF-8 character that the text starts with, or 0. */
+static size_t printable_length(const unsigned char *text)
+{
+    if (text[0] < 0x80)
+        return text[0] >= ' ' && text[0] != 0x7f && text[0] != '\\';
+    static const uint32_t least_for_length[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
+    size_t length = (size_t)__builtin_clz(~((uint32_t)text[0] << 24));
+    if (length < 2 || length > 4)
+        return 0;
+    uint32_t character = text[0] & 0x7fU >> length;
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        character = character << 6 | (text[i] & 0x3f);
+    }
+    bool is_surrogate = character >= 0xd800 && character < 0xe000;
+    return character >= least_for_length[length] && character <= 0x10ffff && !is_surrogate ? length : 0;
+}
+
+static char *put_byte(char *out, uint8_t byte)
+{
+    uint64_t digits = hex_digits((uint32_t)byte << 24);
+    memcpy(out, &digits, 2);
+    return out + 2;
+}
+
+static char *put_text(char *out, const char *text, size_t limit)
+{
+    for (const char *end = out + limit - 4; *text && out <= end;) {
+        size_t length = printable_length((const unsigned char *)text);
+        if (!length) {
+            *out++ = '\\';
+            *out++ = 'x';
+            out = put_byte(out, (uint8_t)*text++);
+        }
+        while (length--)
+            *out++ = *text++;
+    }
+    return out;
+}
+
+static char *put_counted_text(char *out, const char *text)
+{
+    char *escaped = out + 16;
+    size_t length = (size_t)(put_text(escaped, text, MAX_STR) - escaped);
+    out = put_hex(out, length);
+    *out++ = ' ';
+    return (char *)memmove(out, escaped, length) + length;
+}
+
+void fd_writer_line(struct fd_writer *writer, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char *out = fd_writer_reserve(writer, MAX_STR + 2 * MAX_TEXT);
+    for (; *format; format++) {
+        if (*format != '%') {
+            *out++ = *format;
+        } else if (*++format == 'x') {
+            out = put_hex(out, va_arg(arguments, uint64_t));
+        } else if (*format == 's') {
+            out = stpcpy(out, va_arg(arguments, const char *));
+        } else if (*format == 't') {
+            out = put_text(out, va_arg(arguments, const char *), MAX_TEXT);
+        } else if (*format == 'S') {
+            out = put_counted_text(out, va_arg(arguments, const char *));
+        } else {
+            const uint8_t *bytes = va_arg(arguments, const uint8_t *);
+            for (size_t size = va_arg(arguments, size_t); size--;)
+                out = put_byte(out, *bytes++);
+        }
+    }
+    *out++ = '\n';
+    writer->cursor = out;
+    va_end(arguments);
+}

@@ -1,0 +1,58 @@
+/*
+ * Keeps one trace going: moves events from the channel to a sink, and writes the lines that every kind of trace has.
+ * The recorder runs it, and so does the library when it is alone.
+ */
+#pragma once
+
+#include "track/fd_writer.h"
+#include "track/merge.h"
+#include "track/stamp_clock.h"
+
+enum trace_kind { TRACE_PROFILE, TRACE_SUMMARY, TRACE_RAW };
+
+struct journal_subject {
+    enum trace_kind kind;
+    uint64_t pid;
+    const char *name, *command_line;
+    bool attached;
+    uint64_t sample_interval;
+    /* Both get `context`. The size is in bytes, or 0 if it is unknown. */
+    uint64_t (*resident_size)(void *context);
+    void (*locate_module)(void *context, struct module *module);
+    void *context;
+};
+
+struct journal {
+    struct journal_subject subject;
+    struct stamp_clock clock;
+    struct merge merge;
+    uint64_t lost;
+    uint64_t tick_ns, flush_ns, event_ns; /* When each last happened. */
+    uint64_t resident_pages;
+    uint64_t events_in_step;
+    struct fd_writer out;
+};
+
+/* `out` and `clock` are ready. Writes the header, after which the sink may write its own. */
+void journal_begin(struct journal *journal, const struct journal_subject *subject);
+bool journal_connect(struct journal *journal, struct channel *channel, struct sink *sink);
+void journal_deinit(struct journal *journal);
+
+/* Reads what has arrived. Returns why the trace cannot go on, or NULL. */
+const char *journal_step(struct journal *journal);
+
+/* Sleeps for as long as the latest step suggests, or until channel_wake_recorder(). */
+void journal_rest(struct journal *journal);
+
+/* Puts the mark after all that was published before the call. */
+void journal_mark(struct journal *journal, const char *label);
+void journal_warn(struct journal *journal, const char *topic, const char *text);
+
+/* Turns the channel off and reads the rest of it. Returns why that is not all that happened until then, or NULL. */
+const char *journal_stop(struct journal *journal);
+
+/* `cause` may be NULL. */
+void journal_end(struct journal *journal, const char *reason, const char *cause);
+
+/* What the library says that it has missed, or NULL. */
+const char *channel_warning(const struct channel *channel);

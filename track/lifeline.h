@@ -1,0 +1,37 @@
+/* A shared word that says whether its holder is alive. The kernel itself marks it when the holder is killed. */
+#pragma once
+
+#include "track/system.h"
+
+#include <linux/futex.h>
+
+/* The robust futex list stays in private memory: a pthread mutex would keep its links where the target can write. */
+struct lifeline {
+    struct robust_list_head head;
+    struct robust_list entry;
+    _Atomic uint32_t *word;
+};
+
+/* A thread holds one lifeline at most, and no robust mutex from then on. */
+static inline void lifeline_hold(struct lifeline *lifeline, _Atomic uint32_t *word)
+{
+    lifeline->word = word;
+    lifeline->entry.next = &lifeline->head.list;
+    lifeline->head = (struct robust_list_head){
+        .list.next = &lifeline->entry,
+        .futex_offset = (long)((uintptr_t)word - (uintptr_t)&lifeline->entry),
+    };
+    SYSCALL(SYS_set_robust_list, &lifeline->head, sizeof lifeline->head);
+    *word = (uint32_t)SYSCALL(SYS_gettid);
+}
+
+static inline void lifeline_release(struct lifeline *lifeline)
+{
+    *lifeline->word = 0;
+    SYSCALL(SYS_set_robust_list, NULL, sizeof lifeline->head);
+}
+
+static inline bool lifeline_is_held(const _Atomic uint32_t *word)
+{
+    return *word & FUTEX_TID_MASK;
+}

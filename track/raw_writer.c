@@ -1,0 +1,89 @@
+#include "track/raw_writer.h"
+
+ALWAYS_INLINE char *put_circumstances(struct raw_writer *writer, char *out, const struct event *event)
+{
+    /* An event that was stamped long before it was published must not make time run backwards. */
+    int64_t delay = stamp_clock_convert(writer->clock, event->stamp) - writer->time;
+    delay = delay < 0 ? 0 : delay;
+    writer->time += delay;
+    out = put_field(put_field(out, (uint64_t)delay), event->call);
+    if (writer->tids[event->slot] != writer->tid || event->cpu != writer->cpu) {
+        writer->tid = writer->tids[event->slot];
+        writer->cpu = event->cpu;
+        out = put_field(put_field(out, writer->tid), writer->cpu);
+    }
+    *out++ = '\n';
+    return out;
+}
+
+static void write_events(struct sink *sink, const struct event *events, size_t count)
+{
+    struct raw_writer *writer = (struct raw_writer *)sink;
+    char *out = fd_writer_reserve(writer->out, count * MAX_SHORT_LINE / 2 + MAX_SHORT_LINE);
+    for (const struct event *event = events; event < events + count; event++) {
+        if (event->type == EVENT_ALLOCATE) {
+            *out++ = '+';
+            out = put_field(put_field(put_field(out, event->size), event->node), event->address);
+            writer->allocations++;
+            writer->allocated_bytes += event->size;
+        } else if (event->type == EVENT_FREE) {
+            *out++ = '-';
+            out = put_field(out, event->address);
+        } else if (event->type == EVENT_MAP) {
+            out = put_field(put_field(put_field(stpcpy(out, "#m"), event->size), event->node), event->address);
+            out = put_field(put_field(out, event->protection), event->flags);
+        } else {
+            out = put_field(put_field(stpcpy(out, "#u"), event->size), event->address);
+        }
+        out = put_circumstances(writer, out, event);
+    }
+    writer->out->cursor = out;
+}
+
+static void write_node(struct sink *sink, uint64_t ip, uint32_t parent)
+{
+    fd_writer_line(((struct raw_writer *)sink)->out, "t %x %x", ip, (uint64_t)parent);
+}
+
+static void write_module(struct fd_writer *out, const struct module *module)
+{
+    char segments[MODULE_MAX_SEGMENTS * 2 * 17 + 8], *end = segments;
+    for (size_t i = 0; i < module->layout.segment_count; i++)
+        end = put_field(put_field(end, module->layout.segments[i].vaddr), module->layout.segments[i].size);
+    *end = '\0';
+    fd_writer_line(out, "m %S %x%s", module->is_executable ? "x" : module->path, module->layout.bias, segments);
+    if (module->build_id_size)
+        fd_writer_line(out, "#B %b", module->build_id, (size_t)module->build_id_size);
+}
+
+static void write_modules(struct sink *sink, const struct module *modules, size_t count, bool replaces)
+{
+    struct fd_writer *out = ((struct raw_writer *)sink)->out;
+    if (replaces)
+        fd_writer_line(out, "m 1 -");
+    for (size_t i = replaces ? 0 : count - 1; i < count; i++)
+        write_module(out, &modules[i]);
+}
+
+static void write_thread(struct sink *sink, uint16_t slot, uint32_t tid, const char *name)
+{
+    struct raw_writer *writer = (struct raw_writer *)sink;
+    writer->tids[slot] = tid;
+    fd_writer_line(writer->out, "#T %x %t", (uint64_t)tid, name);
+}
+
+static void end_tick(struct sink *sink)
+{
+    (void)sink;
+}
+
+void raw_writer_init(struct raw_writer *writer, struct fd_writer *out, const struct stamp_clock *clock,
+                     const char *executable)
+{
+    writer->sink = (struct sink){write_events, write_node, write_modules, write_thread, end_tick};
+    writer->out = out;
+    writer->clock = clock;
+    writer->cpu = UINT32_MAX;
+    fd_writer_line(out, "x %S", executable);
+    fd_writer_line(out, "#C %x", clock->start_ns);
+}

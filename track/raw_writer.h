@@ -1,0 +1,21 @@
+/* Writes events as the lines of a raw trace. */
+#pragma once
+
+#include "track/channel.h"
+#include "track/fd_writer.h"
+#include "track/sink.h"
+#include "track/stamp_clock.h"
+
+struct raw_writer {
+    struct sink sink;
+    struct fd_writer *out;
+    const struct stamp_clock *clock;
+    uint64_t allocations, allocated_bytes;
+    int64_t time; /* Of the previous event, like the thread and the CPU. */
+    uint32_t tid, cpu;
+    uint32_t tids[MAX_THREADS];
+};
+
+/* The writer starts zeroed. Writes the lines that follow the common header. */
+void raw_writer_init(struct raw_writer *writer, struct fd_writer *out, const struct stamp_clock *clock,
+                     const char *executable);

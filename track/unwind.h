@@ -1,0 +1,54 @@
+/*
+ * Unwinds the calling thread's stack by cached rules. It walks only until it meets a frame of the thread's previous
+ * stack, and then checks that the words which led outwards from there are unchanged. Runs in the target.
+ */
+#pragma once
+
+#include "track/module.h"
+#include "track/system.h"
+
+/* The outermost "return address" of a stack whose outer frames are missing. */
+enum { CUT_STACK_IP = 2 };
+
+struct frame {
+    uintptr_t sp;
+    uintptr_t ip; /* The return address; after a signal, the interrupted address plus one. */
+    uintptr_t fp;
+    uint32_t check_count; /* Of the checks that lead outwards from here. */
+    bool needs_fp;        /* The way outwards depends on fp. */
+};
+
+/* Finds the module that holds an address, or returns NULL. */
+typedef const struct module_layout *module_finder(uintptr_t address);
+
+struct unwinder {
+    /* The latest stack, outermost first, from frames[1] to frames[count]. The first `kept` were in the one before. */
+    struct frame *frames;
+    uint32_t count, kept;
+    uint32_t reusable_count;
+    uint32_t depth;
+    bool passed_signal_frame;
+
+    struct unwind_check *checks;
+    struct unwind_step *steps;
+    uintptr_t stack_low, stack_high; /* The part of the thread's own stack that is known to be mapped. */
+    bool stack_low_is_final;
+    module_finder *find_module;
+};
+
+/* Keeps the innermost `depth` frames of a stack. Fails when out of memory. */
+bool unwinder_init(struct unwinder *unwinder, uint32_t depth, module_finder *find_module);
+void unwinder_deinit(struct unwinder *unwinder);
+
+/* Gives the unwinder to the calling thread. */
+void unwinder_adopt(struct unwinder *unwinder, bool is_first_thread);
+
+void unwinder_walk(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintptr_t fp);
+
+static inline void unwinder_forget_stack(struct unwinder *unwinder)
+{
+    unwinder->reusable_count = 0;
+}
+
+/* For when code has been unloaded. Each thread must also forget its stack. */
+void unwind_forget_rules(void);
