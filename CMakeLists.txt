@@ -18,6 +18,7 @@ add_compile_options(-Wall -Wextra -Wconversion $<$<BOOL:${HEAPATTACH_WERROR}>:-W
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
 add_subdirectory(track)
+add_subdirectory(inject)
 add_subdirectory(attach)
 
 enable_testing()

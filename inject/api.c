@@ -1,0 +1,58 @@
+#include "inject/api.h"
+
+#include "heapattach.h"
+#include "inject/blocks.h"
+#include "inject/session.h"
+
+static bool is_sampling(void)
+{
+    return session.settings.sample_interval;
+}
+
+static void report_free(const void *block, uintptr_t caller_ip)
+{
+    if (block && block_give_up((uintptr_t)block | POOL_ADDRESS_BIT, caller_ip, is_sampling()))
+        event_free((uintptr_t)block, CALL_POOL);
+}
+
+static void report_alloc(const void *block, size_t size, struct registers caller)
+{
+    if (block)
+        block_allocated((uintptr_t)block, size, CALL_POOL, caller, is_sampling());
+}
+
+void heapattach_mark(const char *label)
+{
+    if (label)
+        event_mark(label);
+}
+
+void heapattach_report_alloc(const void *block, size_t size)
+{
+    report_alloc(block, size, CALLER_REGISTERS());
+}
+
+void heapattach_report_realloc(const void *old_block, size_t size, const void *new_block)
+{
+    if (new_block || size == 0)
+        report_free(old_block, CALLER_REGISTERS().ip);
+    report_alloc(new_block, size, CALLER_REGISTERS());
+}
+
+void heapattach_report_free(const void *block)
+{
+    report_free(block, CALLER_REGISTERS().ip);
+}
+
+void api_connect(const struct object *object, bool connected)
+{
+    static const struct heapattach_calls calls = {heapattach_mark, heapattach_report_alloc, heapattach_report_realloc,
+                                                  heapattach_report_free};
+    size_t size;
+    const int32_t *distance = object_find_note(object, HEAPATTACH_NOTE_NAME, HEAPATTACH_NOTE_TYPE, &size);
+    if (!distance || size != sizeof *distance)
+        return;
+    uintptr_t pointer = (uintptr_t)distance + (uintptr_t)*distance;
+    if (object_find_header(object, PT_LOAD, pointer) && address_is_writable(pointer))
+        *(const struct heapattach_calls *_Atomic *)pointer = connected ? &calls : NULL;
+}

@@ -1,0 +1,94 @@
+#include "inject/bindings.h"
+
+#include "inject/process.h"
+
+#include <string.h>
+
+_Static_assert(sizeof(struct binding) == BINDING_SIZE && offsetof(struct binding, real) == BINDING_REAL_OFFSET,
+               "the stubs know this layout");
+
+struct binding bindings[MAX_BINDINGS];
+struct allocator_code allocator_code;
+static _Atomic size_t binding_count = PLAIN_STUBS;
+static void *const *current_hooks;
+
+bool allocator_code_add(uintptr_t start, uintptr_t end)
+{
+    size_t index = 0;
+    while (index < allocator_code.count && allocator_code.ranges[index].size)
+        index++;
+    if (index == MAX_ALLOCATORS)
+        return false;
+    allocator_code.ranges[index].start = start;
+    allocator_code.ranges[index].size = end - start;
+    allocator_code.count += index == allocator_code.count;
+    return true;
+}
+
+void allocator_code_remove(uintptr_t start)
+{
+    for (size_t index = 0; index < allocator_code.count; index++)
+        if (allocator_code.ranges[index].start == start)
+            allocator_code.ranges[index].size = 0;
+}
+
+static void route(struct binding *binding)
+{
+    if (binding->function)
+        binding->entry = current_hooks ? current_hooks[binding->function->shape] : (void *)binding->real;
+}
+
+void bindings_route(void *const hooks[SHAPE_COUNT])
+{
+    current_hooks = hooks;
+    for (size_t i = 0; i < binding_count; i++)
+        route(&bindings[i]);
+}
+
+struct binding *binding_for(const struct function *function, uintptr_t real)
+{
+    for (size_t i = 0; i < binding_count; i++)
+        if (bindings[i].function == function && (uintptr_t)bindings[i].real == real)
+            return &bindings[i];
+    bool is_plain = function->shape == SHAPE_MMAP || function->shape == SHAPE_MMAP64;
+    size_t index = is_plain ? (size_t)function->shape - SHAPE_MMAP : binding_count;
+    if (index == MAX_BINDINGS || bindings[index].function)
+        return NULL;
+    uint64_t signals = process_lock();
+    bindings[index] = (struct binding){.real = (real_function *)real, .function = function, .call = function->call};
+    route(&bindings[index]);
+    binding_count += !is_plain;
+    process_unlock(signals);
+    return &bindings[index];
+}
+
+struct binding *binding_find(const char *name, uintptr_t real)
+{
+    for (struct binding *binding = bindings; binding < bindings + binding_count; binding++)
+        if ((uintptr_t)binding->real == real && binding->function && binding->function != &loader_free &&
+            strcmp(binding->function->name, name) == 0)
+            return binding;
+    return NULL;
+}
+
+bool binding_exists_for(const char *name)
+{
+    /* Most symbols of a large program are C++ names other than new and delete. */
+    if (name[0] == '_' && name[1] == 'Z' && name[2] != 'n' && name[2] != 'd')
+        return false;
+    for (const struct binding *binding = bindings, *end = bindings + binding_count; binding < end; binding++)
+        if (binding->function && binding->function->name[0] == name[0] && strcmp(binding->function->name, name) == 0)
+            return true;
+    return false;
+}
+
+struct binding *binding_of_stub(uintptr_t address)
+{
+    uintptr_t offset = address - (uintptr_t)stubs;
+    return offset < sizeof stubs && offset % STUB_SIZE == 0 ? &bindings[offset / STUB_SIZE] : NULL;
+}
+
+uintptr_t binding_stub(const struct binding *binding)
+{
+    return (uintptr_t)stubs[binding - bindings];
+}

@@ -1,0 +1,61 @@
+/*
+ * A binding joins one definition of a hooked function to a stub, so that a call always ends in the definition that its
+ * slot was bound to. Bindings last for ever: the program may have copied a stub's address.
+ */
+#pragma once
+
+#include "inject/functions.h"
+#include "inject/stubs.h"
+#include "track/system.h"
+
+/* Every hooked function takes up to five integers or pointers, and returns one or nothing. */
+typedef uintptr_t real_function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
+
+struct binding {
+    _Alignas(BINDING_SIZE) void *_Atomic entry; /* The hook, or the real function while nothing is recorded. */
+    real_function *real;
+    const struct function *function;
+    uint8_t call;
+};
+
+enum { MAX_ALLOCATORS = 16 };
+
+#pragma GCC visibility push(hidden)
+
+extern struct binding bindings[MAX_BINDINGS];
+
+/* This library, then the allocators other than libc. */
+extern struct allocator_code {
+    _Atomic size_t count;
+    struct code_range {
+        _Atomic uintptr_t start, size;
+    } ranges[MAX_ALLOCATORS];
+} allocator_code;
+
+#pragma GCC visibility pop
+
+/* A call from there is made on behalf of one that has been recorded already. */
+ALWAYS_INLINE bool is_allocator_code(uintptr_t address)
+{
+    const struct code_range *range = allocator_code.ranges;
+    for (size_t count = allocator_code.count; count--; range++)
+        if (UNLIKELY(address - range->start < range->size))
+            return true;
+    return false;
+}
+
+bool allocator_code_add(uintptr_t start, uintptr_t end);
+void allocator_code_remove(uintptr_t start);
+
+/* Finds or makes the binding. Returns NULL when there is no stub left. */
+struct binding *binding_for(const struct function *function, uintptr_t real);
+
+/* These return NULL when there is none. */
+struct binding *binding_find(const char *name, uintptr_t real);
+struct binding *binding_of_stub(uintptr_t address);
+bool binding_exists_for(const char *name);
+
+uintptr_t binding_stub(const struct binding *binding);
+
+/* Points all bindings at the hooks for their shapes, or with NULL straight at the real functions. */
+void bindings_route(void *const hooks[SHAPE_COUNT]);

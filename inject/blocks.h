@@ -1,0 +1,26 @@
+/* Decides which of a block's events are recorded: none that an allocator makes itself, and when sampling, few. */
+#pragma once
+
+#include "inject/bindings.h"
+#include "inject/events.h"
+#include "inject/samples.h"
+#include "inject/threads.h"
+
+ALWAYS_INLINE void block_allocated(uintptr_t block, size_t size, enum call call, struct registers caller, bool sampling)
+{
+    if (!sampling) {
+        if (LIKELY(!is_allocator_code(caller.ip)))
+            event_allocate(block, size, call, caller.ip, caller.sp, caller.fp);
+    } else if (UNLIKELY(!current_thread || !sampler_skips(&current_thread->sampler, size))) {
+        /* A sample that falls on an allocator's own call is thrown away, which leaves the other blocks' odds alone. */
+        event_sample(is_allocator_code(caller.ip) ? 0 : block, size, call, caller.ip, caller.sp, caller.fp);
+    }
+}
+
+/* Whether a block's release must be recorded. When sampling, the block is no sample after this. */
+ALWAYS_INLINE bool block_give_up(uintptr_t block, uintptr_t caller_ip, bool sampling)
+{
+    if (sampling && LIKELY(!samples_may_hold(block)))
+        return false;
+    return block && LIKELY(!is_allocator_code(caller_ip)) && (!sampling || samples_remove(block));
+}

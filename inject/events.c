@@ -1,0 +1,172 @@
+#include "inject/events.h"
+
+#include "inject/modules.h"
+#include "inject/samples.h"
+#include "inject/session.h"
+#include "inject/threads.h"
+
+#include <string.h>
+
+enum { MAX_FRAMES_IN_RECORD = CHUNK_WORDS / 4 };
+
+ALWAYS_INLINE uint64_t *reserve(struct thread *thread, size_t words)
+{
+    uint64_t *out = buffer_reserve(&thread->buffer, STAMP_WORDS + words);
+    if (UNLIKELY(!out)) {
+        /* The recorder may now lack frames that the next stack would build on. */
+        unwinder_forget_stack(&thread->unwinder);
+        session_notice_refusal(thread->buffer.channel);
+    }
+    return out;
+}
+
+ALWAYS_INLINE uint64_t *write_frames(uint64_t *out, const struct frame *frames, size_t kept, size_t count)
+{
+    *out++ = record_word(RECORD_FRAMES, 0, kept << 16 | count);
+    for (size_t i = 1; i <= count; i++)
+        *out++ = frames[kept + i].ip;
+    return out;
+}
+
+/* Sends all but the last record's worth of a deep stack. */
+__attribute__((noinline)) static bool send_outer_frames(struct thread *thread)
+{
+    struct unwinder *unwinder = &thread->unwinder;
+    for (; unwinder->count - unwinder->kept > MAX_FRAMES_IN_RECORD; unwinder->kept += MAX_FRAMES_IN_RECORD) {
+        uint64_t *out = reserve(thread, 1 + MAX_FRAMES_IN_RECORD);
+        if (!out)
+            return false;
+        buffer_publish(&thread->buffer, write_frames(out, unwinder->frames, unwinder->kept, MAX_FRAMES_IN_RECORD));
+    }
+    return true;
+}
+
+/* Writes a stamp and the stack, and returns room for `words` more, or NULL. */
+ALWAYS_INLINE uint64_t *begin_with_stack(struct thread *thread, size_t words, uintptr_t ip, uintptr_t sp, uintptr_t fp)
+{
+    struct unwinder *unwinder = &thread->unwinder;
+    unwinder_walk(unwinder, ip, sp, fp);
+    if (UNLIKELY(atomic_load_explicit(&unannounced_modules, memory_order_acquire)))
+        modules_announce(&thread->buffer, true);
+    if (UNLIKELY(unwinder->count - unwinder->kept > MAX_FRAMES_IN_RECORD) && !send_outer_frames(thread))
+        return NULL;
+    size_t kept = unwinder->kept, count = unwinder->count - kept;
+    uint64_t *out = reserve(thread, 1 + count + words);
+    return LIKELY(out) ? write_frames(buffer_stamp(&thread->buffer, out), unwinder->frames, kept, count) : NULL;
+}
+
+void event_allocate(uintptr_t block, size_t size, enum call call, uintptr_t ip, uintptr_t sp, uintptr_t fp)
+{
+    struct thread *thread = thread_enter();
+    if (UNLIKELY(!thread))
+        return;
+    uint64_t *out = begin_with_stack(thread, 2, ip, sp, fp);
+    if (LIKELY(out)) {
+        out[0] = record_word(RECORD_ALLOCATE, call, block);
+        out[1] = size;
+        buffer_publish(&thread->buffer, out + 2);
+    }
+    thread_leave(thread);
+}
+
+void event_free(uintptr_t block, enum call call)
+{
+    struct thread *thread = thread_enter();
+    if (UNLIKELY(!thread))
+        return;
+    uint64_t *out = reserve(thread, 1);
+    if (LIKELY(out)) {
+        out = buffer_stamp(&thread->buffer, out);
+        out[0] = record_word(RECORD_FREE, call, block);
+        buffer_publish(&thread->buffer, out + 1);
+    }
+    thread_leave(thread);
+}
+
+void event_sample(uintptr_t block, size_t size, enum call call, uintptr_t ip, uintptr_t sp, uintptr_t fp)
+{
+    struct thread *thread = thread_enter();
+    if (!thread)
+        return;
+    bool is_sample = true;
+    if (!thread->sample_interval || thread != current_thread) {
+        thread->sample_interval = session.settings.sample_interval;
+        sampler_draw(&thread->sampler, thread->sample_interval);
+        is_sample = !sampler_skips(&thread->sampler, size);
+    }
+    if (is_sample)
+        sampler_draw(&current_thread->sampler, thread->sample_interval);
+    if (!channel_is_read(thread->buffer.channel))
+        session_notice_refusal(thread->buffer.channel);
+    thread_leave(thread);
+    if (is_sample && block) {
+        samples_add(block | (call == CALL_POOL ? POOL_ADDRESS_BIT : 0));
+        event_allocate(block, size, call, ip, sp, fp);
+    }
+}
+
+bool event_begin_release(uintptr_t address, size_t length, enum call call)
+{
+    struct thread *thread = thread_enter();
+    if (UNLIKELY(!thread))
+        return false;
+    /* With room for the outcome too, so that it cannot be dropped alone. */
+    uint64_t *out = reserve(thread, 3);
+    if (LIKELY(out)) {
+        out = buffer_stamp(&thread->buffer, out);
+        out[0] = record_word(RECORD_RELEASING, call, address);
+        out[1] = length;
+        buffer_publish(&thread->buffer, out + 2);
+    }
+    thread_leave(thread);
+    return out != NULL;
+}
+
+void event_end_release(uintptr_t address, enum call call, bool released)
+{
+    struct thread *thread = thread_enter();
+    if (UNLIKELY(!thread))
+        return;
+    /* No stamp: nothing but the beginning has to come before it. */
+    uint64_t *out = buffer_reserve(&thread->buffer, 1);
+    if (LIKELY(out)) {
+        out[0] = record_word(released ? RECORD_RELEASED : RECORD_KEPT, call, address);
+        buffer_publish(&thread->buffer, out + 1);
+    } else {
+        session_notice_refusal(thread->buffer.channel);
+    }
+    thread_leave(thread);
+}
+
+void event_map(uintptr_t address, size_t length, uint32_t protection, uint32_t flags, enum call call,
+               struct registers caller)
+{
+    struct thread *thread = thread_enter();
+    if (!thread)
+        return;
+    uint64_t *out = begin_with_stack(thread, 3, caller.ip, caller.sp, caller.fp);
+    if (out) {
+        out[0] = record_word(RECORD_MAP, call, address);
+        out[1] = length;
+        out[2] = (uint64_t)flags << 32 | protection;
+        buffer_publish(&thread->buffer, out + 3);
+    }
+    thread_leave(thread);
+}
+
+void event_mark(const char *label)
+{
+    size_t length = strnlen(label, MAX_MARK_LENGTH);
+    struct thread *thread = thread_enter();
+    if (!thread)
+        return;
+    uint64_t *out = reserve(thread, 1 + words_for(length));
+    if (out) {
+        out = buffer_stamp(&thread->buffer, out);
+        out[0] = record_word(RECORD_MARK, 0, length);
+        memcpy(out + 1, label, length);
+        buffer_publish(&thread->buffer, out + 1 + words_for(length));
+        channel_wake_recorder(thread->buffer.channel);
+    }
+    thread_leave(thread);
+}

@@ -1,0 +1,47 @@
+/* The one list of hooked functions. */
+#pragma once
+
+#include "track/call.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Which hook a function gets. */
+enum shape {
+    SHAPE_MALLOC, /* SHAPE_ALLOCATE with the size first, the common case. */
+    SHAPE_ALLOCATE,
+    SHAPE_ALLOCATE_INTO, /* Stores the block through its first argument, and returns 0. */
+    SHAPE_COPY_STRING,
+    SHAPE_REALLOCATE,
+    SHAPE_REALLOCATE_OR_FREE, /* Frees the block when it fails. */
+    SHAPE_RESIZE,             /* In place. Returns the size that the block now has. */
+    SHAPE_FREE,
+    SHAPE_LOADER_FREE,
+
+    /* These are no part of an allocator. Only their first definition is hooked. */
+    SHAPE_MMAP,
+    SHAPE_MMAP64,
+    SHAPE_MREMAP,
+    SHAPE_MUNMAP,
+    SHAPE_LOOKUP,
+    SHAPE_NAME_THREAD,
+    SHAPE_PRCTL,
+    SHAPE_EXIT,
+    SHAPE_COUNT,
+};
+
+struct function {
+    const char *name;
+    uint8_t shape, call;
+    /* Which arguments these are, counting from 1. 0 where there is none. */
+    uint8_t size, count, block;
+};
+
+extern const struct function functions[];
+extern const size_t function_count;
+
+/* free, as the loader calls it. */
+extern const struct function loader_free;
+
+/* An object that defines one of these is an allocator. In any other, functions of the same names only forward. */
+extern const char *const allocator_signatures[4];

@@ -1,0 +1,255 @@
+#include "inject/objects.h"
+
+#include <string.h>
+#include <sys/auxv.h>
+
+enum { MAX_HEADER_SEARCH_PAGES = 64 };
+
+/* glibc 2.35 chains the namespaces behind version 2 of this structure. */
+struct namespace_list {
+    struct r_debug debug;
+    const struct r_debug *next;
+};
+
+/* The loader's own _r_debug: a program that refers to the symbol has a stale copy. */
+static const struct r_debug *first_namespace(void)
+{
+    for (const Elf64_Dyn *entry = _r_debug.r_map->l_ld; entry->d_tag != DT_NULL; entry++)
+        if (entry->d_tag == DT_DEBUG && entry->d_un.d_ptr)
+            return (const struct r_debug *)entry->d_un.d_ptr;
+    return &_r_debug;
+}
+
+const struct r_debug *namespace_next(const struct r_debug *previous)
+{
+    if (!previous)
+        return first_namespace();
+    return previous->r_version >= 2 ? ((const struct namespace_list *)previous)->next : NULL;
+}
+
+struct locked_call {
+    void (*function)(void *context, uint64_t loads);
+    void *context;
+};
+
+static int call_once_locked(struct dl_phdr_info *info, size_t size, void *data)
+{
+    (void)size;
+    struct locked_call *call = data;
+    call->function(call->context, info->dlpi_adds);
+    return 1;
+}
+
+void objects_with_loader_lock(void (*function)(void *context, uint64_t loads), void *context)
+{
+    dl_iterate_phdr(call_once_locked, &(struct locked_call){function, context});
+}
+
+/* The loader adds the bias to the dynamic section's addresses, unless that section is read-only. */
+static void *dynamic_address(const struct object *object, const Elf64_Dyn *entry)
+{
+    return (void *)(entry->d_un.d_ptr + (entry->d_un.d_ptr < object->bias ? object->bias : 0));
+}
+
+static void read_dynamic_section(struct object *object)
+{
+    size_t data_size = 0, call_size = 0, relative_count = 0;
+    for (const Elf64_Dyn *entry = object->map->l_ld; entry->d_tag != DT_NULL; entry++) {
+        switch (entry->d_tag) {
+        case DT_SYMTAB:
+            object->symbols = dynamic_address(object, entry);
+            break;
+        case DT_STRTAB:
+            object->names = dynamic_address(object, entry);
+            break;
+        case DT_GNU_HASH:
+            object->gnu_hash = dynamic_address(object, entry);
+            break;
+        case DT_HASH:
+            object->sysv_hash = dynamic_address(object, entry);
+            break;
+        case DT_RELA:
+            object->data_relocations.first = dynamic_address(object, entry);
+            break;
+        case DT_JMPREL:
+            object->call_relocations.first = dynamic_address(object, entry);
+            break;
+        case DT_RELASZ:
+            data_size = entry->d_un.d_val;
+            break;
+        case DT_PLTRELSZ:
+            call_size = entry->d_un.d_val;
+            break;
+        case DT_RELACOUNT:
+            relative_count = entry->d_un.d_val;
+            break;
+        default:
+            break;
+        }
+    }
+    object->data_relocations.end = object->data_relocations.first + data_size / sizeof(Elf64_Rela);
+    object->call_relocations.end = object->call_relocations.first + call_size / sizeof(Elf64_Rela);
+    /* The leading relocations name no symbol, and a large program has a great many. */
+    object->data_relocations.first += relative_count;
+}
+
+static bool use_headers(struct object *object, uintptr_t headers, size_t count)
+{
+    object->headers = (const Elf64_Phdr *)headers;
+    object->header_count = count;
+    const Elf64_Phdr *dynamic = object_find_header(object, PT_DYNAMIC, 0);
+    return dynamic && object->bias + dynamic->p_vaddr == (uintptr_t)object->map->l_ld;
+}
+
+static bool use_headers_in_page(struct object *object, uintptr_t page)
+{
+    const Elf64_Ehdr *file = (const Elf64_Ehdr *)page;
+    return address_is_readable(page) && memcmp(file->e_ident, ELFMAG, SELFMAG) == 0 &&
+           address_is_readable(page + file->e_phoff + file->e_phnum * sizeof(Elf64_Phdr) - 1) &&
+           use_headers(object, page + file->e_phoff, file->e_phnum);
+}
+
+static bool find_headers(struct object *object)
+{
+    if (object_is_executable(object) && use_headers(object, getauxval(AT_PHDR), getauxval(AT_PHNUM)))
+        return true;
+    if (use_headers_in_page(object, object->bias))
+        return true;
+    /* An object that was linked for a fixed address begins a little before its hash table. */
+    uintptr_t page = page_start((uintptr_t)(object->gnu_hash ? object->gnu_hash : object->sysv_hash));
+    for (uintptr_t distance = 0; distance < MAX_HEADER_SEARCH_PAGES; distance++)
+        if (use_headers_in_page(object, page - distance * PAGE_BYTES))
+            return true;
+    return false;
+}
+
+bool object_init(struct object *object, const struct link_map *map)
+{
+    *object = (struct object){.map = map, .bias = map->l_addr, .start = UINTPTR_MAX};
+    if (!map->l_ld)
+        return false;
+    read_dynamic_section(object);
+    if (!object->symbols || !object->names || !find_headers(object))
+        return false;
+    for (const Elf64_Phdr *header = object->headers; header < object->headers + object->header_count; header++) {
+        uintptr_t start = object->bias + header->p_vaddr;
+        if (header->p_type == PT_LOAD && start < object->start)
+            object->start = start;
+        if (header->p_type == PT_LOAD && start + header->p_memsz > object->end)
+            object->end = start + header->p_memsz;
+    }
+    return true;
+}
+
+bool object_is_executable(const struct object *object)
+{
+    return object->map == _r_debug.r_map;
+}
+
+bool object_is_loader(const struct object *object)
+{
+    return object->bias == _r_debug.r_ldbase && !object_is_executable(object);
+}
+
+bool object_is_this_library(const struct object *object)
+{
+    return object->map->l_ld == _DYNAMIC;
+}
+
+const Elf64_Phdr *object_find_header(const struct object *object, uint32_t type, uintptr_t address)
+{
+    for (const Elf64_Phdr *header = object->headers; header < object->headers + object->header_count; header++)
+        if (header->p_type == type && (type != PT_LOAD || address - object->bias - header->p_vaddr < header->p_memsz))
+            return header;
+    return NULL;
+}
+
+static bool defines(const struct object *object, const Elf64_Sym *symbol, const char *name)
+{
+    /* A program that takes a function's address lists its PLT stub, as an undefined symbol with a value. */
+    return symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
+           strcmp(object->names + symbol->st_name, name) == 0;
+}
+
+static Elf64_Sym *search_gnu_hash(const struct object *object, const char *name, const Elf64_Sym *previous)
+{
+    uint32_t hash = 5381;
+    for (const char *letter = name; *letter; letter++)
+        hash = hash * 33 + (unsigned char)*letter;
+    uint32_t bucket_count = object->gnu_hash[0], first_hashed = object->gnu_hash[1];
+    const uint32_t *buckets = object->gnu_hash + 4 + 2 * (size_t)object->gnu_hash[2], *chain = buckets + bucket_count;
+    for (uint32_t index = bucket_count ? buckets[hash % bucket_count] : 0; index && index >= first_hashed; index++) {
+        Elf64_Sym *symbol = &object->symbols[index];
+        if ((chain[index - first_hashed] | 1) == (hash | 1) && symbol > previous && defines(object, symbol, name))
+            return symbol;
+        if (chain[index - first_hashed] & 1)
+            break;
+    }
+    return NULL;
+}
+
+static Elf64_Sym *search_sysv_hash(const struct object *object, const char *name, const Elf64_Sym *previous)
+{
+    uint32_t hash = 0;
+    for (const char *letter = name; *letter; letter++) {
+        hash = (hash << 4) + (unsigned char)*letter;
+        hash = (hash ^ (hash >> 24 & 0xf0)) & 0x0fffffff;
+    }
+    uint32_t bucket_count = object->sysv_hash[0];
+    const uint32_t *buckets = object->sysv_hash + 2, *chain = buckets + bucket_count;
+    uint32_t index = previous ? chain[previous - object->symbols] : bucket_count ? buckets[hash % bucket_count] : 0;
+    while (index && !defines(object, &object->symbols[index], name))
+        index = chain[index];
+    return index ? &object->symbols[index] : NULL;
+}
+
+Elf64_Sym *object_find_function(const struct object *object, const char *name, const Elf64_Sym *previous)
+{
+    if (object->gnu_hash)
+        return search_gnu_hash(object, name, previous);
+    return object->sysv_hash ? search_sysv_hash(object, name, previous) : NULL;
+}
+
+const void *object_find_note(const struct object *object, const char *name, uint32_t type, size_t *size)
+{
+    for (const Elf64_Phdr *header = object->headers; header < object->headers + object->header_count; header++) {
+        uintptr_t at = object->bias + header->p_vaddr, end = at + header->p_filesz;
+        uintptr_t padding = header->p_align == 8 ? 7 : 3;
+        if (header->p_type != PT_NOTE || !object_find_header(object, PT_LOAD, at))
+            continue;
+        while (at + sizeof(Elf64_Nhdr) <= end) {
+            const Elf64_Nhdr *note = (const Elf64_Nhdr *)at;
+            uintptr_t contents = (at + sizeof *note + note->n_namesz + padding) & ~padding;
+            if (contents + note->n_descsz <= end && note->n_type == type && note->n_namesz == strlen(name) + 1 &&
+                memcmp(note + 1, name, note->n_namesz) == 0) {
+                *size = note->n_descsz;
+                return (const void *)contents;
+            }
+            at = (contents + note->n_descsz + padding) & ~padding;
+        }
+    }
+    return NULL;
+}
+
+struct function_search {
+    const char *name;
+    void *found;
+};
+
+static void search_all(void *context, uint64_t loads)
+{
+    (void)loads;
+    struct function_search *search = context;
+    for (const struct link_map *map = _r_debug.r_map; map && !search->found; map = map->l_next) {
+        struct object object;
+        const Elf64_Sym *symbol = object_init(&object, map) ? object_find_function(&object, search->name, NULL) : NULL;
+        search->found = symbol ? (void *)(object.bias + symbol->st_value) : NULL;
+    }
+}
+
+void *objects_find_function(const char *name)
+{
+    struct function_search search = {name, NULL};
+    objects_with_loader_lock(search_all, &search);
+    return search.found;
+}

@@ -1,0 +1,52 @@
+/* The ELF objects that the loader has mapped, read in place. */
+#pragma once
+
+#include "track/system.h"
+
+#include <link.h>
+
+struct object {
+    const struct link_map *map;
+    uintptr_t bias, start, end;
+    const Elf64_Phdr *headers;
+    size_t header_count;
+    Elf64_Sym *symbols;
+    const char *names;
+    const uint32_t *gnu_hash, *sysv_hash;
+    struct relocations {
+        const Elf64_Rela *first, *end;
+    } data_relocations, call_relocations;
+};
+
+/*
+ * Goes through all namespaces, in the order of symbol lookup. The list must not lose entries meanwhile: hold the
+ * loader's lock, or process_lock() while the loader's free is hooked.
+ */
+#define FOR_EACH_LINK_MAP(map)                                                                     \
+    for (const struct r_debug *list_ = namespace_next(NULL); list_; list_ = namespace_next(list_)) \
+        for (const struct link_map *map = list_->r_map; map; map = map->l_next)
+
+const struct r_debug *namespace_next(const struct r_debug *previous);
+
+/* Runs the function while no object can be added to the list or unmapped. `loads` counts all ever loaded. */
+void objects_with_loader_lock(void (*function)(void *context, uint64_t loads), void *context);
+
+/* The object must be mapped. Fails if its headers are not. */
+bool object_init(struct object *object, const struct link_map *map);
+
+bool object_is_executable(const struct object *object);
+bool object_is_loader(const struct object *object);
+bool object_is_this_library(const struct object *object);
+
+/* The first header of the type. With PT_LOAD, the one that holds the address. */
+const Elf64_Phdr *object_find_header(const struct object *object, uint32_t type, uintptr_t address);
+
+/* The next function after `previous` (or NULL) that the object defines under the name: there is one for each version.
+ */
+Elf64_Sym *object_find_function(const struct object *object, const char *name, const Elf64_Sym *previous);
+
+/* The contents of the first note of that name and type, or NULL. */
+const void *object_find_note(const struct object *object, const char *name, uint32_t type, size_t *size);
+
+/* Like dlsym(RTLD_DEFAULT), which would cost a pending dlerror and needs libdl before glibc 2.34. */
+void *objects_find_function(const char *name);

@@ -1,0 +1,89 @@
+#include "inject/output.h"
+
+#include "track/fd_writer.h"
+#include "track/output_path.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/close_range.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Above the numbers that programs and shells expect to be theirs. */
+enum { LOWEST_DESCRIPTOR = 200 };
+
+/* -1 for a path. */
+static long named_descriptor(const char *name)
+{
+    if (strcmp(name, "-") == 0)
+        return STDOUT_FILENO;
+    if (strcmp(name, "stderr") == 0)
+        return STDERR_FILENO;
+    if (strncmp(name, "fd:", 3) != 0)
+        return -1;
+    long fd = name[3] ? 0 : INT_MAX;
+    for (name += 3; *name && fd < INT_MAX; name++)
+        fd = *name >= '0' && *name <= '9' ? fd * 10 + (*name - '0') : INT_MAX;
+    return fd < INT_MAX ? fd : INT_MAX;
+}
+
+static long open_file(const char *pattern)
+{
+    char path[PATH_MAX];
+    if (!output_path_expand(path, sizeof path, pattern, (uint32_t)SYSCALL(SYS_getpid)))
+        return -ENAMETOOLONG;
+    long fd = SYSCALL(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY, 0600);
+    if (fd < 0)
+        return fd;
+    /* Emptied only under the lock: a child that inherits the environment must not wipe its parent's trace. */
+    if (SYSCALL(SYS_flock, fd, LOCK_EX | LOCK_NB) == -EWOULDBLOCK) {
+        SYSCALL(SYS_close, fd);
+        return -EWOULDBLOCK;
+    }
+    SYSCALL(SYS_ftruncate, fd, 0);
+    return fd;
+}
+
+long output_open(struct output *output, const char *name)
+{
+    long given = named_descriptor(name), fd = given >= 0 ? given : open_file(name);
+    if (fd < 0)
+        return fd;
+    long copy = SYSCALL(SYS_fcntl, fd, F_DUPFD_CLOEXEC, LOWEST_DESCRIPTOR);
+    if (copy == -EINVAL)
+        copy = SYSCALL(SYS_fcntl, fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (given < 0)
+        SYSCALL(SYS_close, fd);
+    if (copy < 0)
+        return copy;
+    struct stat status = {0};
+    SYSCALL(SYS_fstat, copy, &status);
+    *output = (struct output){(int)copy, status.st_dev, status.st_ino};
+    return 0;
+}
+
+bool output_isolate(const struct output *output)
+{
+    return SYSCALL(SYS_close_range, output->fd + 1, UINT_MAX, CLOSE_RANGE_UNSHARE) == 0 &&
+           SYSCALL(SYS_close_range, 0, output->fd - 1, 0) == 0;
+}
+
+static bool is_still_ours(const struct output *output)
+{
+    struct stat status = {0};
+    return SYSCALL(SYS_fstat, output->fd, &status) == 0 && status.st_dev == output->device &&
+           status.st_ino == output->inode;
+}
+
+int output_write(void *output, const char *bytes, size_t size)
+{
+    return is_still_ours(output) ? fd_write_all(((struct output *)output)->fd, bytes, size) : EBADF;
+}
+
+void output_close(const struct output *output)
+{
+    if (is_still_ours(output))
+        SYSCALL(SYS_close, output->fd);
+}

@@ -1,0 +1,268 @@
+#include "inject/patch.h"
+
+#include "inject/api.h"
+#include "inject/bindings.h"
+#include "inject/modules.h"
+#include "inject/session.h"
+#include "inject/word_writer.h"
+
+#include <errno.h>
+#include <string.h>
+
+enum direction { HOOK, UNHOOK };
+
+/* All of this is guarded by the loader's lock. */
+static struct patch_choices chosen;
+static bool is_patched, loader_free_is_hooked;
+static uint64_t loads_at_refusal;
+static uint64_t first_definitions_seen[8]; /* A bit for each of `functions`. */
+
+/* The pages that the loader makes read-only once it has relocated the object. */
+static struct relro {
+    uintptr_t start, end;
+} relro_of(const struct object *object)
+{
+    const Elf64_Phdr *header = object_find_header(object, PT_GNU_RELRO, 0);
+    uintptr_t start = header ? object->bias + header->p_vaddr : 0;
+    return (struct relro){start, header ? page_start(start + header->p_memsz) : 0};
+}
+
+/* If so, the loader could protect a page between our look at it and our write. */
+static bool seems_to_be_loading(const struct object *object)
+{
+    struct relro relro = relro_of(object);
+    return page_start(relro.start) < relro.end && address_is_writable(relro.end - sizeof(uintptr_t));
+}
+
+/* The command calls only while the loader is idle, so an object that a previous call saw has finished loading. */
+static bool must_wait_for_loader(uint64_t loads)
+{
+    if (loads == loads_at_refusal)
+        return false;
+    struct object object;
+    FOR_EACH_LINK_MAP(map)
+    if (object_init(&object, map) && seems_to_be_loading(&object)) {
+        loads_at_refusal = loads;
+        return true;
+    }
+    return false;
+}
+
+static bool is_allocator(const struct object *object)
+{
+    for (size_t i = 0; i < sizeof allocator_signatures / sizeof *allocator_signatures; i++)
+        if (object_find_function(object, allocator_signatures[i], NULL))
+            return !object_is_loader(object);
+    return false;
+}
+
+static bool is_wanted(const struct function *function, bool in_allocator, bool in_libc)
+{
+    size_t index = (size_t)(function - functions);
+    if (function->shape < SHAPE_MMAP)
+        return in_allocator && !(in_libc && function->shape == SHAPE_COPY_STRING);
+    if (first_definitions_seen[index / 64] >> index % 64 & 1)
+        return false;
+    return function->shape <= SHAPE_MUNMAP ? chosen.mappings : function->shape != SHAPE_EXIT || chosen.exits;
+}
+
+static void hook_definition(struct word_writer *writer, const struct function *function, Elf64_Sym *symbol)
+{
+    const struct object *object = writer->object;
+    uintptr_t real = object->bias + symbol->st_value;
+    if (real < object->start || real >= object->end)
+        return;
+    const struct binding *binding = binding_for(function, real);
+    if (!binding)
+        session_warn(WARNING_TOO_MANY_DEFINITIONS);
+    else if (!word_writer_replace(writer, (uintptr_t)&symbol->st_value, symbol->st_value,
+                                  binding_stub(binding) - object->bias))
+        session_warn(WARNING_UNHOOKED_SLOT);
+}
+
+static void patch_definitions(const struct object *object, enum direction direction)
+{
+    struct word_writer writer = {.object = object};
+    bool in_allocator = is_allocator(object), in_libc = object_find_function(object, "gnu_get_libc_version", NULL);
+    if (direction == HOOK && in_allocator && !in_libc && !allocator_code_add(object->start, object->end))
+        session_warn(WARNING_TOO_MANY_DEFINITIONS);
+
+    for (size_t index = 0; index < function_count; index++) {
+        const struct function *function = &functions[index];
+        if (direction == HOOK ? !is_wanted(function, in_allocator, in_libc)
+                              : !in_allocator && function->shape < SHAPE_MMAP)
+            continue;
+        for (Elf64_Sym *symbol = NULL; (symbol = object_find_function(object, function->name, symbol));) {
+            const struct binding *hooked = binding_of_stub(object->bias + symbol->st_value);
+            if (direction == HOOK)
+                hook_definition(&writer, function, symbol);
+            else if (hooked)
+                word_writer_replace(&writer, (uintptr_t)&symbol->st_value, symbol->st_value,
+                                    (uintptr_t)hooked->real - object->bias);
+            first_definitions_seen[index / 64] |= UINT64_C(1) << index % 64;
+        }
+    }
+    word_writer_close(&writer);
+}
+
+static bool is_hooked_now(const struct binding *binding)
+{
+    enum shape shape = binding->function->shape;
+    return shape < SHAPE_MMAP || shape > SHAPE_MUNMAP ? shape != SHAPE_EXIT || chosen.exits : chosen.mappings;
+}
+
+/* Returns false for a slot that holds a definition and not its stub, which lets calls go unseen. */
+static bool patch_slot(struct word_writer *writer, uintptr_t slot, const char *name, enum direction direction)
+{
+    uintptr_t value = *(const volatile uintptr_t *)slot;
+    const struct binding *binding = binding_of_stub(value);
+    if (binding && direction == UNHOOK) {
+        word_writer_replace(writer, slot, value, (uintptr_t)binding->real);
+        return true;
+    }
+    binding = binding ? binding : binding_find(name, value);
+    if (!binding || !is_hooked_now(binding))
+        return true;
+    if (direction == UNHOOK)
+        return binding->function->shape >= SHAPE_LOOKUP;
+
+    bool is_loader_free = object_is_loader(writer->object) && binding->function->call == CALL_FREE;
+    if (is_loader_free && !(binding = binding_for(&loader_free, (uintptr_t)binding->real)))
+        return false;
+    bool replaced = value == binding_stub(binding) || word_writer_replace(writer, slot, value, binding_stub(binding));
+    loader_free_is_hooked |= is_loader_free && replaced;
+    return replaced;
+}
+
+static void patch_relocations(struct word_writer *writer, struct relocations relocations, enum direction direction)
+{
+    const struct object *object = writer->object;
+    for (const Elf64_Rela *relocation = relocations.first; relocation < relocations.end; relocation++) {
+        uint64_t type = ELF64_R_TYPE(relocation->r_info);
+        if (type != RELOCATION_CALL && type != RELOCATION_ADDRESS && type != RELOCATION_DATA)
+            continue;
+        const char *name = object->names + object->symbols[ELF64_R_SYM(relocation->r_info)].st_name;
+        uintptr_t slot = object->bias + relocation->r_offset;
+        if (!binding_exists_for(name) || slot % sizeof slot || !address_is_readable(slot))
+            continue;
+        /* A variable is the program's own to change. */
+        if (!patch_slot(writer, slot, name, direction) && (direction == HOOK || type != RELOCATION_DATA))
+            session_warn(WARNING_UNHOOKED_SLOT);
+    }
+}
+
+/* Since glibc 2.32 the loader reaches the allocator through pointers that no relocation names. */
+static void patch_loader_pointers(struct word_writer *writer, enum direction direction)
+{
+    static const char *const names[] = {"malloc", "calloc", "realloc", "free"};
+    struct relro relro = relro_of(writer->object);
+    for (uintptr_t slot = (relro.start + 7) & -(uintptr_t)8; slot < relro.end; slot += sizeof slot)
+        for (size_t i = 0; *(const uintptr_t *)slot >= PAGE_BYTES && i < sizeof names / sizeof *names; i++)
+            patch_slot(writer, slot, names[i], direction);
+}
+
+static void patch_slots(const struct object *object, enum direction direction)
+{
+    struct word_writer writer = {.object = object};
+    if (object_is_loader(object))
+        patch_loader_pointers(&writer, direction);
+    patch_relocations(&writer, object->data_relocations, direction);
+    patch_relocations(&writer, object->call_relocations, direction);
+    word_writer_close(&writer);
+}
+
+static bool needs_hooking(struct object *object, const struct link_map *map, bool all_are_loaded)
+{
+    return !modules_is_hooked(map) && object_init(object, map) && (all_are_loaded || !seems_to_be_loading(object));
+}
+
+static void hook_objects(bool all_are_loaded)
+{
+    struct object object;
+    FOR_EACH_LINK_MAP(map)
+    if (needs_hooking(&object, map, all_are_loaded)) {
+        if (object_is_this_library(&object))
+            allocator_code_add(object.start, object.end);
+        else
+            patch_definitions(&object, HOOK);
+    }
+    FOR_EACH_LINK_MAP(map)
+    if (needs_hooking(&object, map, all_are_loaded)) {
+        patch_slots(&object, HOOK);
+        modules_add_hooked(&object);
+    }
+}
+
+static void unhook_objects(void)
+{
+    struct object object;
+    FOR_EACH_LINK_MAP(map)
+    if (object_init(&object, map))
+        patch_definitions(&object, UNHOOK);
+    FOR_EACH_LINK_MAP(map)
+    if (object_init(&object, map)) {
+        patch_slots(&object, UNHOOK);
+        api_connect(&object, false);
+    }
+    is_patched = false;
+}
+
+struct request {
+    struct patch_choices choices;
+    long result;
+};
+
+static void hook_all_locked(void *context, uint64_t loads)
+{
+    struct request *request = context;
+    if (!request->choices.loader_is_idle && must_wait_for_loader(loads)) {
+        request->result = -EAGAIN;
+        return;
+    }
+    chosen = request->choices;
+    is_patched = true;
+    loader_free_is_hooked = false;
+    allocator_code.count = 0;
+    memset(first_definitions_seen, 0, sizeof first_definitions_seen);
+    hook_objects(true);
+    /* Without it, the unwinder could read the tables of a module that is gone. */
+    if (!loader_free_is_hooked) {
+        unhook_objects();
+        request->result = -ENOTSUP;
+    }
+}
+
+long patch_all(struct patch_choices choices)
+{
+    struct request request = {choices, 0};
+    objects_with_loader_lock(hook_all_locked, &request);
+    return request.result;
+}
+
+static void unhook_all_locked(void *result, uint64_t loads)
+{
+    if (is_patched && must_wait_for_loader(loads))
+        *(long *)result = -EAGAIN;
+    else if (is_patched)
+        unhook_objects();
+}
+
+long patch_undo(void)
+{
+    long result = 0;
+    objects_with_loader_lock(unhook_all_locked, &result);
+    return result;
+}
+
+static void hook_new_locked(void *context, uint64_t loads)
+{
+    (void)context, (void)loads;
+    if (is_patched)
+        hook_objects(false);
+}
+
+void patch_new_objects(void)
+{
+    if (!modules_are_all_hooked())
+        objects_with_loader_lock(hook_new_locked, NULL);
+}

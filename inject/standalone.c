@@ -1,0 +1,275 @@
+#include "inject/standalone.h"
+
+#include "heapattach.h"
+#include "inject/objects.h"
+#include "inject/output.h"
+#include "inject/session.h"
+#include "inject/threads.h"
+#include "track/journal.h"
+#include "track/lifeline.h"
+#include "track/raw_writer.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+
+enum { DEFAULT_DEPTH = 256, START_ATTEMPTS = 100, RETRY_NS = 10 * NS_PER_MS };
+enum phase { IDLE, STARTING, RUNNING, FINISHED };
+
+struct writer {
+    struct output output;
+    bool is_program_start, is_isolated;
+    struct channel *channel;
+    struct journal journal;
+    struct raw_writer raw;
+    struct lifeline lifeline;
+    char text[PATH_MAX];
+};
+
+int __cxa_atexit(void (*function)(void *), void *argument, void *module); /* NOLINT(bugprone-reserved-identifier) */
+
+static struct writer *writer;
+static pthread_t writer_thread;
+static _Atomic uint32_t phase;
+static _Atomic long owner_pid; /* A forked child has no writer thread. */
+static const char *_Atomic end_reason;
+static int write_error;
+
+static void enter_phase(enum phase next)
+{
+    phase = next;
+    futex_wake(&phase, INT_MAX);
+}
+
+static void wait_out_phase(enum phase current)
+{
+    while (phase == current)
+        futex_wait(&phase, current, NS_PER_SECOND);
+}
+
+/* The field of /proc/self/stat with the number that proc(5) gives it. */
+static const char *stat_field(int number)
+{
+    const char *field = writer->text + file_read_start("/proc/self/stat", writer->text, sizeof writer->text);
+    while (field > writer->text && *field != ')')
+        field--;
+    for (int current = 2; current < number && *field; field++)
+        current += *field == ' ';
+    return field;
+}
+
+static uint64_t stat_number(int number)
+{
+    uint64_t value = 0;
+    for (const char *digit = stat_field(number); *digit >= '0' && *digit <= '9'; digit++)
+        value = value * 10 + (uint64_t)(*digit - '0');
+    return value;
+}
+
+static uint64_t resident_size(void *context)
+{
+    (void)context;
+    return stat_number(24) * PAGE_BYTES;
+}
+
+/* After main's pthread_exit(), the process ends with its last thread, which must not be kept waiting for this one. */
+static bool is_last_thread(void)
+{
+    return *stat_field(3) == 'Z' && stat_number(20) == 2;
+}
+
+static void locate_module(void *context, struct module *module)
+{
+    (void)context;
+    if (module->path[0] != '/' && realpath(module->path, writer->text) && strlen(writer->text) < sizeof module->path)
+        stpcpy(module->path, writer->text);
+}
+
+static bool begin_trace(void)
+{
+    char name[THREAD_NAME_SIZE + 1];
+    size_t length = file_read_start("/proc/self/comm", name, sizeof name);
+    name[length ? length - 1 : 0] = '\0';
+    length = file_read_start("/proc/self/cmdline", writer->text, sizeof writer->text);
+    for (size_t i = 0; i + 1 < length; i++)
+        if (!writer->text[i])
+            writer->text[i] = ' ';
+
+    struct journal *journal = &writer->journal;
+    fd_writer_init(&journal->out, output_write, &writer->output);
+    stamp_clock_init(&journal->clock);
+    journal_begin(journal, &(struct journal_subject){.kind = TRACE_RAW,
+                                                     .pid = (uint64_t)owner_pid,
+                                                     .name = name,
+                                                     .command_line = writer->text,
+                                                     .attached = !writer->is_program_start,
+                                                     .resident_size = resident_size,
+                                                     .locate_module = locate_module});
+    long size = SYSCALL(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", writer->text, sizeof writer->text - 1);
+    writer->text[size < 0 ? 0 : size] = '\0';
+    raw_writer_init(&writer->raw, &journal->out, &journal->clock, writer->text);
+
+    writer->channel->settings = (struct channel_settings){
+        .depth = DEFAULT_DEPTH, .time_every_event = true, .use_cpu_counter = journal->clock.uses_cpu_counter};
+    return journal_connect(journal, writer->channel, &writer->raw.sink);
+}
+
+static void write_trace(void)
+{
+    struct journal *journal = &writer->journal;
+    for (uint64_t checked_tick = 0; !end_reason && !journal->out.error && !journal_step(journal);) {
+        if (journal->tick_ns != checked_tick && !journal->events_in_step && is_last_thread())
+            end_reason = "exited";
+        checked_tick = journal->tick_ns;
+        journal_rest(journal);
+    }
+    const char *failure = journal_stop(journal);
+    if (channel_warning(writer->channel))
+        journal_warn(journal, "allocator", channel_warning(writer->channel));
+    journal_end(journal, failure || !end_reason ? "cut" : end_reason, failure);
+    write_error = journal->out.error ? journal->out.error : failure ? EIO : 0;
+}
+
+static void *run_writer(void *unused)
+{
+    thread_ignore_self();
+    SYSCALL(SYS_prctl, PR_SET_NAME, "heapattach");
+    writer->is_isolated = output_isolate(&writer->output);
+    if (begin_trace()) {
+        lifeline_hold(&writer->lifeline, &writer->channel->lifeline);
+        writer->channel->state = CHANNEL_ON;
+        enter_phase(RUNNING);
+        write_trace();
+        lifeline_release(&writer->lifeline);
+    }
+    journal_deinit(&writer->journal);
+    output_close(&writer->output);
+    enter_phase(FINISHED);
+    return unused;
+}
+
+/* Looked up, not linked: before glibc 2.34 they are in a library that attaching must not bring in. */
+static void *find_pthread_function(const char *name)
+{
+    void *(*load)(const char *, int) = objects_find_function(name) ? NULL : objects_find_function("__libc_dlopen_mode");
+    if (load)
+        load("libpthread.so.0", RTLD_NOW);
+    return objects_find_function(name);
+}
+
+static long start_writer_thread(void)
+{
+    __typeof__(pthread_create) *create = find_pthread_function("pthread_create");
+    if (!create)
+        return -ENOSYS;
+    /* All but the two with which glibc cancels threads and changes their ids. A closed pipe then gives only EPIPE. */
+    uint64_t blocked = ~(UINT64_C(3) << 31), mask = 0;
+    SYSCALL(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &mask, sizeof mask);
+    phase = STARTING;
+    int error = create(&writer_thread, NULL, run_writer, NULL);
+    SYSCALL(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+    if (!error)
+        wait_out_phase(STARTING);
+    if (error || writer->is_isolated)
+        output_close(&writer->output);
+    return -error;
+}
+
+/* Retries while an object seems to be loading. */
+static long unhook(void)
+{
+    long result = session_stop();
+    for (int attempt = 0; result == -EAGAIN && attempt < START_ATTEMPTS; attempt++) {
+        futex_wait(&(_Atomic uint32_t){0}, 0, RETRY_NS);
+        result = session_stop();
+    }
+    return result;
+}
+
+static void clean_up(bool has_thread)
+{
+    if (has_thread)
+        ((__typeof__(pthread_join) *)find_pthread_function("pthread_join"))(writer_thread, NULL);
+    unhook();
+    pages_unmap(writer, sizeof *writer);
+    phase = IDLE;
+    owner_pid = 0;
+}
+
+long standalone_start(const char *output, bool is_program_start)
+{
+    long pid = SYSCALL(SYS_getpid);
+    if (atomic_exchange(&owner_pid, pid) == pid)
+        return -EBUSY;
+    long result = session_open();
+    if (result < 0) {
+        owner_pid = 0;
+        return result;
+    }
+    SYSCALL(SYS_close, result);
+    end_reason = NULL;
+    writer = pages_map(sizeof *writer);
+    result = writer ? output_open(&writer->output, output) : -ENOMEM;
+    if (result == 0) {
+        writer->channel = session.channel;
+        writer->is_program_start = is_program_start;
+        result = start_writer_thread();
+    }
+    bool has_thread = result == 0;
+    if (has_thread &&
+        (result = session_start((struct patch_choices){.exits = true, .loader_is_idle = is_program_start})))
+        standalone_finish("cut");
+    if (result < 0)
+        clean_up(has_thread);
+    return result;
+}
+
+long standalone_finish(const char *reason)
+{
+    if (owner_pid != SYSCALL(SYS_getpid) || phase == IDLE)
+        return -EINVAL;
+    atomic_compare_exchange_strong(&end_reason, &(const char *){NULL}, reason);
+    if (phase == RUNNING)
+        channel_wake_recorder(writer->channel);
+    wait_out_phase(RUNNING);
+    return -write_error;
+}
+
+static void finish_at_exit(void *unused)
+{
+    (void)unused;
+    standalone_finish("exited");
+}
+
+void standalone_notice_exit(void)
+{
+    /* A handler that is added during exit() runs after the one in progress, which is running all destructors. */
+    if (owner_pid == SYSCALL(SYS_getpid) && __cxa_atexit(finish_at_exit, NULL, NULL) != 0)
+        finish_at_exit(NULL);
+}
+
+static int to_errno(long result)
+{
+    if (result < 0)
+        errno = (int)-result;
+    return result < 0 ? -1 : 0;
+}
+
+int heapattach_start(const char *output)
+{
+    long result = output ? standalone_start(output, false) : -EINVAL;
+    return to_errno(result);
+}
+
+int heapattach_stop(void)
+{
+    long result = standalone_finish("detached");
+    if (result != -EINVAL)
+        clean_up(true);
+    return to_errno(result);
+}

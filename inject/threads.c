@@ -1,0 +1,188 @@
+#include "inject/threads.h"
+
+#include "inject/modules.h"
+#include "inject/session.h"
+
+#include <errno.h>
+#include <sys/prctl.h>
+
+enum {
+    /* How many states a new thread tries for an owner that has ended, before it takes a fresh one. */
+    REUSE_ATTEMPTS = 4,
+    MAX_SIGNAL_NESTING = 4,
+};
+
+#define STALE_GENERATION UINT64_MAX
+
+__thread struct thread *current_thread;
+static struct thread ignored_thread = {.is_busy = true};
+static struct thread *threads;
+static uint32_t thread_count, next_to_try;
+
+void thread_ignore_self(void)
+{
+    current_thread = &ignored_thread;
+}
+
+/* A state from before a fork is never reused: the thread that forked lives on under another id. */
+static bool is_abandoned(const struct thread *thread)
+{
+    return thread->pid == session.pid && SYSCALL(SYS_tgkill, thread->pid, thread->tid, 0) == -ESRCH;
+}
+
+static void take_ownership(struct thread *thread)
+{
+    thread->pid = session.pid;
+    /* A vfork child borrows its parent thread's state, and that must not look abandoned when the child has gone. */
+    thread->tid = SYSCALL(SYS_getpid) == session.pid ? (uint32_t)SYSCALL(SYS_gettid) : session.pid;
+}
+
+static struct thread *claim_state(void)
+{
+    if (!threads && !(threads = pages_map(MAX_THREADS * sizeof *threads)))
+        return NULL;
+    struct thread *thread = NULL;
+    uint32_t attempts = thread_count < MAX_THREADS && thread_count > REUSE_ATTEMPTS ? REUSE_ATTEMPTS : thread_count;
+    while (!thread && attempts--) {
+        next_to_try = (next_to_try + 1) % thread_count;
+        thread = is_abandoned(&threads[next_to_try]) ? &threads[next_to_try] : NULL;
+    }
+    if (!thread && thread_count == MAX_THREADS)
+        return NULL;
+    thread = thread ? thread : &threads[thread_count++];
+    thread->is_busy = false;
+    thread->generation = STALE_GENERATION;
+    thread->for_signals = NULL;
+    take_ownership(thread);
+    return thread;
+}
+
+static bool join_session(struct thread *thread)
+{
+    unwinder_deinit(&thread->unwinder);
+    if (!unwinder_init(&thread->unwinder, session.settings.depth, modules_find))
+        return false;
+    buffer_init(&thread->buffer, session.channel, (uint32_t)(thread - threads), &session.settings);
+    thread->session_id = session.id;
+    thread->sample_interval = 0;
+    thread->sampler = (struct sampler){.random = monotonic_ns() ^ (uint64_t)thread->tid << 40};
+    return true;
+}
+
+static bool refresh(struct thread *thread, bool is_new)
+{
+    if (thread->pid != session.pid) {
+        take_ownership(thread);
+        is_new = true;
+    }
+    if (thread->session_id != session.id) {
+        if (!join_session(thread))
+            return false;
+        is_new = true;
+    }
+    if (is_new)
+        unwinder_adopt(&thread->unwinder, thread->tid == thread->pid);
+    unwinder_forget_stack(&thread->unwinder);
+    return true;
+}
+
+static bool send_name(struct thread *thread)
+{
+    uint64_t *out = buffer_reserve(&thread->buffer, 1 + words_for(THREAD_NAME_SIZE));
+    if (!out)
+        return false;
+    out[0] = record_word(RECORD_THREAD, 0, thread->tid);
+    out[1] = out[2] = 0;
+    SYSCALL(SYS_prctl, PR_GET_NAME, out + 1);
+    buffer_publish(&thread->buffer, out + 1 + words_for(THREAD_NAME_SIZE));
+    return true;
+}
+
+/* Makes the state at `*place`, or the first free one behind it, busy and up to date. */
+static struct thread *acquire_state(struct thread **place, uint64_t *generation)
+{
+    uint64_t signals = process_lock();
+    struct thread *thread = NULL;
+    if ((*generation = process_page.generation)) {
+        int nesting = 0;
+        for (; *place && (*place)->is_busy; nesting++)
+            place = &(*place)->for_signals;
+        bool is_new = !*place;
+        if (is_new && nesting <= MAX_SIGNAL_NESTING)
+            *place = claim_state();
+        thread = *place && ((*place)->generation == *generation || refresh(*place, is_new)) ? *place : NULL;
+        if (thread)
+            thread->is_busy = true;
+        else
+            session.channel->lost++;
+    }
+    process_unlock(signals);
+    return thread;
+}
+
+/* A state is busy under a signal handler, but also after a handler left by longjmp. The stack tells which. */
+static void recover_interrupted(struct thread *nested, struct registers here)
+{
+    struct unwinder *unwinder = &nested->unwinder;
+    unwinder_forget_stack(unwinder);
+    unwinder->passed_signal_frame = false;
+    unwinder_walk(unwinder, here.ip, here.sp, here.fp);
+    unwinder_forget_stack(unwinder);
+    if (unwinder->passed_signal_frame || unwinder->frames[1].ip == CUT_STACK_IP)
+        return;
+    for (struct thread *thread = current_thread; thread != nested; thread = thread->for_signals) {
+        thread->generation = STALE_GENERATION;
+        thread_leave(thread);
+    }
+}
+
+struct thread *thread_enter_slowly(void)
+{
+    if (current_thread == &ignored_thread)
+        return NULL;
+    if (!process_page.is_set_up)
+        session_notice_fork();
+    uint64_t generation;
+    struct thread *thread = process_page.generation ? acquire_state(&current_thread, &generation) : NULL;
+    if (!thread)
+        return NULL;
+    if (thread->generation != generation && !send_name(thread)) {
+        session_notice_refusal(thread->buffer.channel);
+        thread_leave(thread);
+        return NULL;
+    }
+    thread->generation = generation;
+    if (thread != current_thread)
+        recover_interrupted(thread, CALLER_REGISTERS());
+    return thread;
+}
+
+void threads_release(void)
+{
+    for (struct thread *thread = threads; thread < threads + thread_count; thread++) {
+        thread->sampler.bytes_left = 0;
+        if (!thread->is_busy) {
+            unwinder_deinit(&thread->unwinder);
+            thread->buffer.channel = NULL;
+        }
+    }
+}
+
+bool threads_use(const struct channel *channel)
+{
+    for (const struct thread *thread = threads; thread < threads + thread_count; thread++)
+        if (thread->is_busy && thread->buffer.channel == channel)
+            return true;
+    return false;
+}
+
+void threads_forget_others(void)
+{
+    for (struct thread *thread = threads; thread < threads + thread_count; thread++) {
+        const struct thread *own = current_thread;
+        while (own && own != thread)
+            own = own->for_signals;
+        if (!own)
+            thread->is_busy = false;
+    }
+}

@@ -1,0 +1,55 @@
+/* Each thread's state. A thread that ends leaves its state, and its place in the channel, to a later one. */
+#pragma once
+
+#include "inject/process.h"
+#include "track/buffer.h"
+#include "track/sampler.h"
+#include "track/unwind.h"
+
+struct thread {
+    _Alignas(2 * CACHE_LINE) _Atomic bool is_busy;
+    uint64_t generation;
+    struct sampler sampler;
+    struct buffer buffer;
+    struct unwinder unwinder;
+    uint64_t sample_interval;
+    uint64_t session_id;
+    struct thread *for_signals; /* Takes the events of a signal handler that interrupts this one. */
+    uint32_t pid, tid;
+};
+
+extern __thread struct thread *current_thread __attribute__((tls_model("initial-exec"), visibility("hidden")));
+
+struct thread *thread_enter_slowly(void);
+
+/* The state to record an event with, until thread_leave(). NULL when the event is not to be recorded. */
+ALWAYS_INLINE struct thread *thread_enter(void)
+{
+    struct thread *thread = current_thread;
+    if (LIKELY(thread && !atomic_load_explicit(&thread->is_busy, memory_order_relaxed))) {
+        /* Busy before the look at the generation: threads_release() then keeps the memory that this will use. */
+        atomic_store_explicit(&thread->is_busy, true, memory_order_relaxed);
+        atomic_signal_fence(memory_order_seq_cst);
+        if (LIKELY(thread->generation == atomic_load_explicit(&process_page.generation, memory_order_acquire)))
+            return thread;
+        atomic_store_explicit(&thread->is_busy, false, memory_order_relaxed);
+    }
+    return thread_enter_slowly();
+}
+
+ALWAYS_INLINE void thread_leave(struct thread *thread)
+{
+    atomic_store_explicit(&thread->is_busy, false, memory_order_release);
+}
+
+/* Nothing that the calling thread does is recorded from now on. */
+void thread_ignore_self(void);
+
+/* The rest needs process_lock(). */
+
+/* Frees what idle threads hold, after recording has stopped. */
+void threads_release(void);
+bool threads_use(const struct channel *channel);
+
+/* In a forked child, where only the calling thread is left. */
+void threads_forget_others(void);
