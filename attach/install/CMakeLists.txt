@@ -19,11 +19,8 @@ heapattach_install_generated(${CMAKE_CURRENT_SOURCE_DIR}/completion.bash heapatt
 heapattach_install_generated(${CMAKE_CURRENT_SOURCE_DIR}/completion.zsh _heapattach
                              ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
 
-install(TARGETS heapattach)
-if(TARGET heapattach_library)
-  install(TARGETS heapattach_library)
-  install(FILES ${PROJECT_SOURCE_DIR}/include/heapattach.h TYPE INCLUDE)
-endif()
+install(TARGETS heapattach heapattach_library)
+install(FILES ${PROJECT_SOURCE_DIR}/include/heapattach.h TYPE INCLUDE)
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/*.md)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${pages} TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC PATTERN *.in EXCLUDE)
