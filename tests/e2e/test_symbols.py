@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, TARGETS, compile_target, run
+from harness import BUILD, LIBRARY, TARGETS, compile_target, report_json, run
 
 SYMBOLIZE = BUILD / "tests" / "symbolize"
 SOURCE = TARGETS / "inlined.cpp"
@@ -221,3 +221,20 @@ def test_a_damaged_module_is_survived():
             damaged[dice.randrange(len(damaged))] = dice.randrange(256)
         program.write_bytes(damaged[:dice.choice([None, None, dice.randrange(len(damaged))])])
         run(SYMBOLIZE, program, input="".join(f"{address:x}\n" for address in addresses))
+
+
+def test_a_raw_trace_is_named_from_its_own_build_only():
+    program, _ = copy_of()
+    run(program, env={**os.environ, "LD_PRELOAD": LIBRARY, "HEAPATTACH_OUTPUT": "trace"})
+
+    def frames_of_the_leak(*options):
+        [stack] = [stack for stack in report_json("trace", "--no-fold", *options)["stacks"]
+                   if stack["leaked_allocations"] and stack["frames"][0]["module"] == str(program)]
+        return [(frame["function"], frame["file"], str(frame["line"])) for frame in stack["frames"][:3]]
+
+    assert_named(frames_of_the_leak())
+    Path("kept").mkdir()
+    shutil.move(program, "kept")
+    copy_of("-gdwarf-4", "-no-pie")
+    assert frames_of_the_leak()[0] == (None, None, "None")
+    assert_named(frames_of_the_leak("--debug-dir", "kept"))
