@@ -37,7 +37,8 @@ void cpu_jump(cpu_registers *registers, uint64_t address, uint64_t stack_pointer
 struct cpu_gadgets {
     uint64_t sigreturn;
     uint64_t keep_result; /* Moves a function's result out of the way of `sigreturn`, and returns. */
-    size_t result_offset; /* Of the register that it goes to. */
+    size_t result_offset; /* Of the register that it goes to, which functions preserve. */
+    uint64_t pop_argument;
 };
 
 bool cpu_find_gadgets(struct cpu_gadgets *gadgets, const struct object *libc);
@@ -71,6 +72,10 @@ void cpu_enter_frame(cpu_registers *registers, const struct cpu_gadgets *gadgets
 
 /* Sets registers to call a function, on the stack below `frame`, and restore that frame when it returns. */
 void cpu_call(cpu_registers *registers, uint64_t function, const uint64_t *arguments, uint64_t frame);
+
+/* After cpu_call(), has the function return through `detour(argument)` on its way to the frame. */
+bool cpu_add_detour(cpu_registers *registers, const struct process *process, const struct cpu_gadgets *gadgets,
+                    uint64_t detour, uint64_t argument);
 
 /* At the entry of a system call: whether it is about to restore that frame, and the low half of what was returned. */
 bool cpu_has_reached_frame(const cpu_registers *registers, uint64_t frame);

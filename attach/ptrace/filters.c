@@ -64,6 +64,17 @@ bool filters_check(const struct filters *filters, const struct seccomp_call *cal
     return true;
 }
 
+bool filters_allow_raise(const struct filters *filters)
+{
+    static const int calls[] = {SYS_getpid, SYS_gettid, SYS_tgkill, SYS_rt_sigprocmask};
+    unsigned outcomes = SECCOMP_ALLOWS;
+    for (size_t i = 0; i < filters->programs.count; i++)
+        for (size_t call = 0; call < LENGTH_OF(calls); call++)
+            outcomes |= seccomp_evaluate(filters->programs.items[i].filter, filters->programs.items[i].len,
+                                         cpu_audit_architecture, &(struct seccomp_call){.number = calls[call]});
+    return outcomes == SECCOMP_ALLOWS;
+}
+
 static bool check_needed_call(const struct filters *filters, int number, struct error *error)
 {
     if (number != SYS_mmap && number != SYS_mprotect)

@@ -16,5 +16,8 @@ bool filters_are_readable(struct error *error);
 bool filters_init(struct filters *filters, const struct tracee *tracee, bool trusted, struct error *error);
 void filters_deinit(struct filters *filters);
 
-/* The same test for one more call. */
+/* Whether raise() is sure to work, as far as the filters are known. */
+bool filters_allow_raise(const struct filters *filters);
+
+/* The same test as filters_init() makes, for one more call. */
 bool filters_check(const struct filters *filters, const struct seccomp_call *call, struct error *error);

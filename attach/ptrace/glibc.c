@@ -61,6 +61,7 @@ bool glibc_init(struct glibc *glibc, const struct program *program, struct error
     const struct object *libc = &program->libc->object;
     *glibc = (struct glibc){
         .syscall = object_find_address(libc, "syscall"),
+        .raise = object_find_address(libc, "raise"),
         /* Unlike memcpy, this is a plain function, not one that picks a variant for the processor. */
         .wmemcpy = object_find_address(libc, "wmemcpy"),
         .errno_location = object_find_address(libc, "__errno_location"),
@@ -73,8 +74,8 @@ bool glibc_init(struct glibc *glibc, const struct program *program, struct error
     glibc->timedlock = object_find_address(threads, "pthread_mutex_timedlock");
     glibc->unlock = object_find_address(threads, "pthread_mutex_unlock");
 
-    if (cpu_find_gadgets(&glibc->gadgets, libc) && glibc->syscall && glibc->wmemcpy && glibc->errno_location &&
-        glibc->dlopen && glibc->load_lock)
+    if (cpu_find_gadgets(&glibc->gadgets, libc) && glibc->syscall && glibc->raise && glibc->wmemcpy &&
+        glibc->errno_location && glibc->dlopen && glibc->load_lock)
         return true;
     error_set(error, "its C library, %s, is not laid out like any known glibc", program->libc->path);
     return error_set_remedy(error, "start the program with heapattach run");

@@ -7,7 +7,7 @@
 /* Addresses in the process. */
 struct glibc {
     struct cpu_gadgets gadgets;
-    uint64_t syscall, wmemcpy, errno_location;
+    uint64_t syscall, raise, wmemcpy, errno_location;
 
     /* Before 2.34 this is libc's own entry to the loader, which leaves dlerror alone. Then `dlerror` is 0. */
     uint64_t dlopen, dlerror;

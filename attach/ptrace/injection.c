@@ -15,9 +15,23 @@ struct injection {
     pid_array leftovers;
 };
 
+struct handover {
+    const struct injection *injection;
+    int descriptor;
+    struct error *error;
+    bool accepted;
+};
+
+static void offer_channel(void *context)
+{
+    struct handover *handover = context;
+    const struct injection *injection = handover->injection;
+    handover->accepted = injection->on_channel(injection->context, handover->descriptor, handover->error);
+}
+
 static int32_t call_control(const struct borrowed *thread, uint64_t control, enum control_operation operation)
 {
-    return remote_call(thread->remote, control, ARGUMENTS(CONTROL_VERSION, operation));
+    return remote_call_untraced(thread->remote, control, ARGUMENTS(CONTROL_VERSION, operation));
 }
 
 static enum job_result judge(const struct borrowed *thread, int32_t result, const char *action, struct error *error)
@@ -47,7 +61,9 @@ static bool hand_over_channel(const struct injection *injection, const struct bo
     if (ours < 0)
         return error_set(error, "cannot open the memory that it shares with the recorder: %m");
     remote_clean_up(thread->remote, earlier_cleanups);
-    return injection->on_channel(injection->context, ours, error);
+    struct handover handover = {injection, ours, error, false};
+    search_ask_caller(thread->search, offer_channel, &handover);
+    return handover.accepted;
 }
 
 static enum job_result start(void *context, const struct borrowed *thread, struct error *error)

@@ -20,8 +20,8 @@ struct injection_options {
 };
 
 /*
- * Runs while the thread is borrowed, so it must be quick. It owns `descriptor`, our side of the channel's memfd. If
- * the start has to be repeated it runs again, with a channel that replaces the earlier one.
+ * Runs on the caller's thread while the target's is borrowed, so it must be quick. It owns `descriptor`, our side of
+ * the channel's memfd. If the start has to be repeated it runs again, with a channel that replaces the earlier one.
  */
 typedef bool injection_channel_callback(void *context, int descriptor, struct error *error);
 

@@ -200,8 +200,10 @@ static bool call_dlopen(struct remote *remote, const struct program *program, co
     error_set(error, "it cannot load the library: %s", reason ? reason : "dlopen failed");
     if (reason && strstr(reason, "static TLS"))
         return error_set_remedy(error, "start it with GLIBC_TUNABLES=glibc.rtld.optional_static_tls=4096");
-    return error_set_remedy(error, "check its limit on address space, and that its security profile lets it map "
-                                   "code from a memfd");
+    return error_set_remedy(error,
+                            "check its limit on address space (prlimit --pid %d --as), and that its security profile "
+                            "lets it map code from a memfd",
+                            program->process->pid);
 }
 
 bool loader_load(struct remote *remote, const struct program *program, const struct filters *filters,

@@ -1,12 +1,14 @@
 #include "attach/ptrace/remote.h"
 
 #include "attach/base/clock.h"
+#include "attach/process/procfs.h"
 #include "attach/ptrace/syscalls.h"
 #include "attach/ptrace/workspace.h"
 
 #include <assert.h>
 #include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -65,14 +67,15 @@ static bool run_until(struct remote *remote, enum tracee_stop (*run)(struct trac
 {
     while (remote->state == REMOTE_IN_HAND) {
         enum tracee_stop stop = run(remote->tracee);
+        /* Our memfd may meet the limit on file size. The call fails just as well without the signal. */
+        if (remote->tracee->signal == remote->marker || remote->tracee->signal == SIGXFSZ)
+            remote->tracee->signal = 0;
         if (stop == wanted)
             return true;
         if (stop == TRACEE_GONE)
             remote->state = REMOTE_GONE;
         else if (stop == TRACEE_LATE)
             leave_alone(remote);
-        else if (remote->tracee->signal == SIGXFSZ)
-            remote->tracee->signal = 0; /* Our memfd has met the limit on file size. The call fails all the same. */
     }
     return false;
 }
@@ -116,28 +119,45 @@ long remote_syscall(struct remote *remote, long number, const uint64_t *argument
     return cpu_syscall_result(&remote->tracee->registers);
 }
 
-static int32_t call_on_frame(struct remote *remote, uint64_t function, const uint64_t *arguments, uint64_t frame)
+static int32_t call_on_frame(struct remote *remote, uint64_t function, const uint64_t *arguments, uint64_t frame,
+                             int marker)
 {
     if (remote->state != REMOTE_IN_HAND)
         return -ESRCH;
     cpu_registers registers = remote->original;
     cpu_call(&registers, function, arguments, frame);
+    if (marker)
+        cpu_add_detour(&registers, remote->tracee->process, &remote->glibc->gadgets, remote->glibc->raise,
+                       (uint64_t)marker);
     /* A seccomp filter would see a skipped call as number -1, and might kill for it. */
     if (remote->at_frame)
         cpu_replace_syscall(&registers, SYS_getpid, NULL);
     tracee_set_registers(remote->tracee, &registers);
+    /* Any other signal only brings back the stops at system calls early. */
+    if (marker)
+        run_until(remote, tracee_run_to_signal, TRACEE_SIGNALLED);
     if (!run_to_frame(remote, frame))
         return -ESRCH;
     return cpu_call_result(&remote->tracee->registers, &remote->glibc->gadgets);
 }
 
-int32_t remote_call(struct remote *remote, uint64_t function, const uint64_t *arguments)
+static int32_t call_on_own_stack(struct remote *remote, uint64_t function, const uint64_t *arguments, int marker)
 {
     if (remote->state != REMOTE_IN_HAND)
         return -ESRCH;
     cpu_registers onwards = registers_for_frame(remote, next_frame(remote));
     write_frame(remote, remote->call_frame, &onwards, remote->blocking_mask, 0);
-    return call_on_frame(remote, function, arguments, remote->call_frame);
+    return call_on_frame(remote, function, arguments, remote->call_frame, marker);
+}
+
+int32_t remote_call(struct remote *remote, uint64_t function, const uint64_t *arguments)
+{
+    return call_on_own_stack(remote, function, arguments, 0);
+}
+
+int32_t remote_call_untraced(struct remote *remote, uint64_t function, const uint64_t *arguments)
+{
+    return call_on_own_stack(remote, function, arguments, remote->marker);
 }
 
 void remote_defer(struct remote *remote, uint64_t function, const uint64_t *arguments)
@@ -176,7 +196,7 @@ void remote_clean_up(struct remote *remote, size_t count)
         if (cleanup->function == remote->glibc->syscall)
             remote_syscall(remote, (long)arguments[0], ARGUMENTS(arguments[1], arguments[2]));
         else
-            call_on_frame(remote, cleanup->function, arguments, next_frame(remote));
+            call_on_frame(remote, cleanup->function, arguments, next_frame(remote), 0);
     }
 }
 
@@ -235,13 +255,29 @@ static bool write_last_frame(struct remote *remote, const struct maps *maps)
            write_frame(remote, remote->last_frame, &registers, remote->original_mask, vectors);
 }
 
-bool remote_begin(struct remote *remote, struct tracee *tracee, const struct glibc *glibc, const struct maps *maps)
+/* A tracer is told even of a signal that is ignored. With the tracer gone, raising it does nothing. */
+static int choose_marker(const struct remote *remote)
+{
+    static const int ignored_by_default[] = {SIGURG, SIGWINCH, SIGCHLD};
+    char *status = procfs_read(remote->tracee->process->directory, "task/%d/status", remote->tracee->id);
+    uint64_t in_use = status ? strtoull(procfs_field(status, "SigCgt"), NULL, 16) | remote->original_mask : UINT64_MAX;
+    free(status);
+    for (size_t i = 0; i < LENGTH_OF(ignored_by_default); i++)
+        if (!(in_use & SIGNAL_BIT(ignored_by_default[i])))
+            return ignored_by_default[i];
+    return 0;
+}
+
+bool remote_begin(struct remote *remote, struct tracee *tracee, const struct glibc *glibc, const struct maps *maps,
+                  bool may_raise)
 {
     *remote = (struct remote){.tracee = tracee, .glibc = glibc, .original = tracee->registers};
     if (!cpu_vectors_save(&remote->vectors, tracee->id) || !tracee_get_signal_mask(tracee, &remote->original_mask) ||
         !write_last_frame(remote, maps))
         return false;
-    remote->blocking_mask = remote->original_mask | ~SIGNALS_LEFT_OPEN;
+    remote->marker = may_raise ? choose_marker(remote) : 0;
+    remote->blocking_mask =
+        remote->original_mask | ~(SIGNALS_LEFT_OPEN | (remote->marker ? SIGNAL_BIT(remote->marker) : 0));
 
     /* In this order, so that signals are blocked only while the frame is there to unblock them. */
     cpu_registers registers = registers_for_frame(remote, remote->last_frame);

@@ -30,6 +30,7 @@ struct remote {
     cpu_registers original;
     struct cpu_vectors vectors;
     uint64_t original_mask, blocking_mask;
+    int marker;          /* A signal that the program ignores, which can mark the end of a call. 0 if there is none. */
     bool at_frame;       /* Stopped as it enters rt_sigreturn. */
     bool lost_deadline;  /* The kernel has forgotten when the thread's sleep ends. */
     uint64_t last_frame; /* The frames of the clean-ups lie below it. */
@@ -44,7 +45,8 @@ struct remote {
 };
 
 /* Takes the thread over. Fails, having changed nothing, if its stack has no room. */
-bool remote_begin(struct remote *remote, struct tracee *tracee, const struct glibc *glibc, const struct maps *maps);
+bool remote_begin(struct remote *remote, struct tracee *tracee, const struct glibc *glibc, const struct maps *maps,
+                  bool may_raise);
 
 /* Runs the clean-ups and restores the thread, which is then ready for tracee_release(). */
 void remote_end(struct remote *remote);
@@ -57,6 +59,9 @@ long remote_syscall(struct remote *remote, long number, const uint64_t *argument
 
 /* Returns the low 32 bits of the function's result, or -ESRCH when the thread is out of our hands. */
 int32_t remote_call(struct remote *remote, uint64_t function, const uint64_t *arguments);
+
+/* The same, without a stop at each system call where that can be done. Not for a function that may sleep. */
+int32_t remote_call_untraced(struct remote *remote, uint64_t function, const uint64_t *arguments);
 
 /* Copies data to the scratch memory and returns its address there. */
 uint64_t remote_copy(struct remote *remote, const void *data, size_t size);

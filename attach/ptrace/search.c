@@ -12,10 +12,12 @@
 #include <bsd/stdlib.h>
 #include <errno.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #define ROUND_TIME (50 * MILLISECOND)       /* After this long, the process is inspected afresh. */
 #define TRACER_PATIENCE (500 * MILLISECOND) /* Another heapattach lets go well within it. */
@@ -33,12 +35,25 @@ struct search {
     struct chooser chooser;
     enum job_result result;
 
+    sem_t asked, answered;
+    void (*errand)(void *context); /* NULL once the search is over. */
+    void *errand_context;
+
     /* These last for one round. */
     struct survey survey;
     struct program program;
     struct glibc glibc;
     struct safe_points safe_points;
 };
+
+void search_ask_caller(struct search *search, void (*errand)(void *context), void *context)
+{
+    search->errand = errand;
+    search->errand_context = context;
+    sem_post(&search->asked);
+    if (errand)
+        TEMP_FAILURE_RETRY(sem_wait(&search->answered));
+}
 
 static enum job_result try_again(struct search *search, const char *obstacle)
 {
@@ -61,11 +76,11 @@ static enum job_result fail_if_lasting(struct search *search)
 static enum job_result run_job(struct search *search, struct tracee *tracee, const struct filters *filters)
 {
     struct remote remote;
-    if (!remote_begin(&remote, tracee, &search->glibc, &search->program.maps))
+    if (!remote_begin(&remote, tracee, &search->glibc, &search->program.maps, filters_allow_raise(filters)))
         return try_again(search, "it has no room on its stack");
     enum job_result result = JOB_FAILED;
     if (remote_prepare_calls(&remote, search->job->scratch_size, search->error)) {
-        const struct borrowed thread = {&remote, &search->program, filters};
+        const struct borrowed thread = {&remote, &search->program, filters, search};
         result = loader_lock(&remote) ? search->job->run(search->job->context, &thread, search->error) : JOB_AGAIN;
         search->obstacle = "another thread is inside the dynamic loader";
     }
@@ -174,6 +189,7 @@ static void *run_rounds(void *context)
         program_deinit(&search->program);
         survey_deinit(&search->survey);
     } while (search->result == JOB_AGAIN && !is_over(search));
+    search_ask_caller(search, NULL, NULL);
     return NULL;
 }
 
@@ -206,6 +222,8 @@ bool search_run(const struct process *process, const struct injection_options *o
                             .error = error,
                             .deadline = clock_now() + options->timeout_ms * MILLISECOND,
                             .chooser = {.process = process}};
+    sem_init(&search.asked, 0, 0);
+    sem_init(&search.answered, 0, 0);
     /* ptrace cannot let go of a thread that is running or dead. The end of the thread that traces it does. */
     pthread_t tracer;
     sigset_t all, previous;
@@ -215,6 +233,10 @@ bool search_run(const struct process *process, const struct injection_options *o
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (failure)
         return error_set(error, "cannot start a thread: %s", strerror(failure));
+    while (TEMP_FAILURE_RETRY(sem_wait(&search.asked)) == 0 && search.errand) {
+        search.errand(search.errand_context);
+        sem_post(&search.answered);
+    }
     pthread_join(tracer, NULL);
     chooser_deinit(&search.chooser);
     if (pause_us)

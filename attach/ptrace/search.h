@@ -5,6 +5,8 @@
 #include "attach/ptrace/injection.h"
 #include "attach/ptrace/remote.h"
 
+struct search;
+
 enum job_result { JOB_DONE, JOB_FAILED, JOB_AGAIN };
 
 /* A thread that is ready for calls and holds the loader's locks. */
@@ -12,7 +14,11 @@ struct borrowed {
     struct remote *remote;
     const struct program *program;
     const struct filters *filters;
+    struct search *search;
 };
+
+/* A job runs on a thread of its own, which soon ends. This has the caller of search_run() do something meanwhile. */
+void search_ask_caller(struct search *search, void (*errand)(void *context), void *context);
 
 struct job {
     enum job_result (*run)(void *context, const struct borrowed *thread, struct error *error);

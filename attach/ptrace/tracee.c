@@ -129,11 +129,16 @@ enum tracee_stop tracee_run_to_syscall(struct tracee *tracee)
     return wait_for_stop(tracee);
 }
 
+enum tracee_stop tracee_run_to_signal(struct tracee *tracee)
+{
+    resume(tracee, PTRACE_CONT);
+    return wait_for_stop(tracee);
+}
+
 enum tracee_stop tracee_run_to_interrupt(struct tracee *tracee)
 {
     ptrace(PTRACE_INTERRUPT, tracee->id, 0, 0);
-    resume(tracee, PTRACE_CONT);
-    return wait_for_stop(tracee);
+    return tracee_run_to_signal(tracee);
 }
 
 bool tracee_set_registers(struct tracee *tracee, const cpu_registers *registers)

@@ -34,7 +34,8 @@ void tracee_release(struct tracee *tracee);
 /* Whether the stop found it waiting in a system call. */
 bool tracee_is_blocked(const struct tracee *tracee);
 
-/* These let it run to its next stop: at a system call's entry or exit, or as soon as it can. */
+/* These let it run to its next stop: for a signal, also at a system call's entry or exit, or as soon as it can. */
+enum tracee_stop tracee_run_to_signal(struct tracee *tracee);
 enum tracee_stop tracee_run_to_syscall(struct tracee *tracee);
 enum tracee_stop tracee_run_to_interrupt(struct tracee *tracee);
 

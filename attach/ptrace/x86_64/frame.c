@@ -45,16 +45,17 @@ bool cpu_find_gadgets(struct cpu_gadgets *gadgets, const struct object *libc)
         unsigned char code[2];
         size_t offset;
     } exchanges[] = {
-        {{0x95, 0xc3}, offsetof(cpu_registers, rbp)}, {{0x92, 0xc3}, offsetof(cpu_registers, rdx)},
-        {{0x93, 0xc3}, offsetof(cpu_registers, rbx)}, {{0x96, 0xc3}, offsetof(cpu_registers, rsi)},
-        {{0x97, 0xc3}, offsetof(cpu_registers, rdi)},
+        {{0x95, 0xc3}, offsetof(cpu_registers, rbp)},
+        {{0x93, 0xc3}, offsetof(cpu_registers, rbx)},
     };
     *gadgets = (struct cpu_gadgets){.sigreturn = object_find_code(libc, sigreturn_code, sizeof sigreturn_code)};
     for (size_t i = 0; i < LENGTH_OF(exchanges) && !gadgets->keep_result; i++) {
         gadgets->keep_result = object_find_code(libc, exchanges[i].code, sizeof exchanges[i].code);
         gadgets->result_offset = exchanges[i].offset;
     }
-    return gadgets->sigreturn && gadgets->keep_result;
+    /* pop %rdi; ret, which is the end of pop %r15; ret. */
+    gadgets->pop_argument = object_find_code(libc, (const unsigned char[]){0x5f, 0xc3}, 2);
+    return gadgets->sigreturn && gadgets->keep_result && gadgets->pop_argument;
 }
 
 bool cpu_is_sigreturn(const struct process *process, uint64_t address)
@@ -149,6 +150,16 @@ void cpu_call(cpu_registers *registers, uint64_t function, const uint64_t *argum
     /* A function takes its arguments as a system call does, but for the fourth. */
     cpu_replace_syscall(registers, -1, arguments);
     registers->rcx = arguments[3];
+}
+
+bool cpu_add_detour(cpu_registers *registers, const struct process *process, const struct cpu_gadgets *gadgets,
+                    uint64_t detour, uint64_t argument)
+{
+    /* These end on top of the frame's first return address. The last is a plain return. */
+    const uint64_t addresses[] = {gadgets->keep_result, gadgets->pop_argument, argument, detour,
+                                  gadgets->pop_argument + 1};
+    registers->rsp -= sizeof addresses - sizeof *addresses;
+    return process_write(process, registers->rsp, addresses, sizeof addresses);
 }
 
 bool cpu_has_reached_frame(const cpu_registers *registers, uint64_t frame)
