@@ -72,7 +72,7 @@ bool filters_allow_raise(const struct filters *filters)
         for (size_t call = 0; call < LENGTH_OF(calls); call++)
             outcomes |= seccomp_evaluate(filters->programs.items[i].filter, filters->programs.items[i].len,
                                          cpu_audit_architecture, &(struct seccomp_call){.number = calls[call]});
-    return outcomes == SECCOMP_ALLOWS;
+    return !filters->unread && outcomes == SECCOMP_ALLOWS;
 }
 
 static bool check_needed_call(const struct filters *filters, int number, struct error *error)
@@ -98,7 +98,8 @@ bool filters_init(struct filters *filters, const struct tracee *tracee, bool tru
     free(status);
     if (!usable || !mode)
         return usable;
-    if (!read_programs(filters, tracee->id))
+    filters->unread = !read_programs(filters, tracee->id);
+    if (filters->unread)
         return trusted || refuse_unreadable(error);
 
     static const int needed[] = {INJECTION_SYSCALLS, LIBRARY_SYSCALLS};

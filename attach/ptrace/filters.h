@@ -6,6 +6,7 @@
 
 struct filters {
     ARRAY(struct sock_fprog) programs;
+    bool unread;
     bool trusted; /* The user has taken the risk of what cannot be worked out. */
 };
 
@@ -16,7 +17,7 @@ bool filters_are_readable(struct error *error);
 bool filters_init(struct filters *filters, const struct tracee *tracee, bool trusted, struct error *error);
 void filters_deinit(struct filters *filters);
 
-/* Whether raise() is sure to work, as far as the filters are known. */
+/* Whether raise() is sure to work. */
 bool filters_allow_raise(const struct filters *filters);
 
 /* The same test as filters_init() makes, for one more call. */
