@@ -36,7 +36,7 @@ heapattach_component(symbols base dep::dw dep::elf dep::iberty dep::deflate dep:
 heapattach_component(process base dep::elf)
 heapattach_component(ptrace process dep::unwind dep::seccomp Threads::Threads)
 heapattach_component(ledger base track)
-heapattach_component(trace base ledger symbols dep::zstd dep::zlib m)
+heapattach_component(trace base ledger symbols dep::zstd dep::zlib Threads::Threads m)
 heapattach_component(analysis trace)
 heapattach_component(output analysis dep::jansson dep::protobuf dep::sysprof pprof_schema)
 

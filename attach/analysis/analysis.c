@@ -18,13 +18,6 @@ struct boundary boundary_parse(const char *text)
     return (struct boundary){.text = text, .mark = strncmp(text, "mark:", 5) == 0 ? text + 5 : text};
 }
 
-static struct tally_extra *extra_of(struct tally *tally)
-{
-    if (!tally->extra)
-        tally->extra = xcalloc(1, sizeof *tally->extra);
-    return tally->extra;
-}
-
 static bool has_chosen_thread(const struct analysis *analysis, const struct site *site)
 {
     const struct text_list *threads = &analysis->options.threads;
@@ -38,6 +31,8 @@ static bool has_chosen_thread(const struct analysis *analysis, const struct site
 static void add_site(void *context, const struct site *site)
 {
     struct analysis *analysis = context;
+    const struct trace_facts *facts = &analysis->trace->facts;
+    analysis->has_ages = !facts->from_heaptrack || facts->kind == TRACE_RAW || analysis->options.keep_series;
     size_t pattern;
     bool is_selected = site->is_mapping == analysis->options.mappings && has_chosen_thread(analysis, site) &&
                        (analysis->options.matches.count == 0 ||
@@ -48,8 +43,6 @@ static void add_site(void *context, const struct site *site)
     };
     ARRAY_PUSH(&analysis->tallies, tally);
 }
-
-/* Time */
 
 static void end_tick(struct analysis *analysis)
 {
@@ -66,10 +59,14 @@ static void end_tick(struct analysis *analysis)
     moment->live = analysis->live;
     moment->resident = analysis->resident;
     moment->peak = MAX(moment->peak, analysis->bucket_peak);
-    moment->allocations += analysis->allocations - analysis->timeline_allocations;
-    moment->bytes += analysis->bytes - analysis->timeline_bytes;
-    analysis->timeline_allocations = analysis->allocations;
-    analysis->timeline_bytes = analysis->bytes;
+    struct size_class all = {0};
+    for (size_t i = 0; i < HISTOGRAM_CLASSES; i++) {
+        all.allocations += analysis->histograms.sizes[i].allocations;
+        all.bytes += analysis->histograms.sizes[i].bytes;
+    }
+    moment->allocations += all.allocations - analysis->in_timeline.allocations;
+    moment->bytes += all.bytes - analysis->in_timeline.bytes;
+    analysis->in_timeline = all;
     analysis->bucket_peak = MIN(analysis->live, analysis->peak);
 }
 
@@ -187,177 +184,12 @@ static void note_resident(void *context, uint64_t bytes)
     if (analysis->phase == BEFORE_WINDOW)
         return;
     struct window *window = &analysis->window;
-    bool is_at_start = trace_tick(analysis->trace) == analysis->first_tick && analysis->allocations == 0;
+    bool is_at_start = trace_tick(analysis->trace) == analysis->first_tick && analysis->touched.count == 0;
     if (!window->start_resident || is_at_start)
         window->start_resident = analysis->resident;
     window->end_resident = analysis->resident;
     if (analysis->options.observer.resident)
         analysis->options.observer.resident(analysis->options.observer.context, analysis->trace, bytes);
-}
-
-/* Events */
-
-static void count_young(struct analysis *analysis, series *young, const struct change *change)
-{
-    uint64_t now = analysis->trace->facts.duration_ms, min_age = analysis->options.min_age_ms;
-    uint64_t birth = analysis->trace->ticks.items[change->birth];
-    if (now - birth >= min_age)
-        return;
-    if (young->count == young->capacity && young->count > 0) {
-        size_t kept = 0;
-        for (size_t i = 0; i < young->count; i++) {
-            const struct point *point = &young->items[i];
-            if (now - point->ms < min_age && (point->leaked_allocations || point->leaked_bytes))
-                young->items[kept++] = *point;
-        }
-        young->count = kept;
-        /* Room for as many again, so that this sweep stays rare. */
-        young->capacity = kept * 2 + 2;
-        young->items = xreallocarray(young->items, young->capacity, sizeof *young->items);
-    }
-    struct point *point = series_at(young, birth);
-    point->leaked_allocations += change->allocations - change->frees;
-    point->leaked_bytes += change->bytes - change->freed;
-}
-
-static void count_in_series(struct analysis *analysis, series *points, const struct change *change)
-{
-    uint64_t bucket_ms = analysis->timeline.bucket_ms;
-    struct point *point = series_at(points, (analysis->timeline.count - 1) * bucket_ms);
-    point->allocations += change->allocations;
-    point->bytes += change->bytes;
-    point->live_change += change->bytes - change->freed;
-    if (change->birth < analysis->first_tick)
-        return;
-    point->temporary += change->temporary;
-    if (change->birth != trace_tick(analysis->trace)) {
-        uint64_t birth = analysis->trace->ticks.items[change->birth] - analysis->window.start_ms;
-        point = series_at(points, birth - birth % bucket_ms);
-    }
-    point->leaked_allocations += change->allocations - change->frees;
-    point->leaked_bytes += change->bytes - change->freed;
-}
-
-/* The rare parts of count(), which take the change by value so that the usual path keeps it in registers. */
-static __attribute__((noinline)) void count_details(struct analysis *analysis, struct change change)
-{
-    struct tally *tally = &analysis->tallies.items[change.site];
-    const struct analysis_options *options = &analysis->options;
-    if (change.missed || change.other_thread) {
-        extra_of(tally)->missed += change.missed;
-        tally->extra->other_thread += change.other_thread;
-    }
-    if (options->keep_series)
-        count_in_series(analysis, &extra_of(tally)->points, &change);
-    if (change.birth < analysis->first_tick)
-        return;
-    if (options->min_age_ms)
-        count_young(analysis, &extra_of(tally)->young, &change);
-    if (options->observer.change)
-        options->observer.change(options->observer.context, analysis->trace, &change);
-}
-
-static __attribute__((noinline)) bool count_outside(struct analysis *analysis, struct tally *tally, int64_t growth,
-                                                    int64_t missed)
-{
-    if (missed && tally->is_selected)
-        extra_of(tally)->missed += missed;
-    if (analysis->phase == AFTER_WINDOW)
-        return true;
-    tally->live += growth;
-    if (tally->is_selected)
-        analysis->live += growth;
-    return (uint64_t)tally->live <= TRACE_MAX_BYTES && analysis->live <= TRACE_MAX_BYTES;
-}
-
-static inline __attribute__((always_inline)) bool count(struct analysis *analysis, struct change change, int64_t size)
-{
-    struct tally *tally = &analysis->tallies.items[change.site];
-    int64_t growth = change.bytes - change.freed;
-    if (!tally->is_counted)
-        return count_outside(analysis, tally, growth, change.missed);
-    if (!tally->is_touched) {
-        tally->is_touched = true;
-        ARRAY_PUSH(&analysis->touched, change.site);
-    }
-    if (tally->peak_seen != analysis->peak) {
-        tally->peak_seen = analysis->peak;
-        tally->peak_share = tally->live;
-    }
-    tally->live += growth;
-    tally->allocations += change.allocations;
-    tally->bytes += change.bytes;
-    analysis->live += growth;
-    analysis->allocations += change.allocations;
-    analysis->bytes += change.bytes;
-    if (change.birth >= analysis->first_tick) {
-        tally->temporary += change.temporary;
-        tally->leaked_allocations += change.allocations - change.frees;
-        tally->leaked_bytes += growth;
-    }
-    if (change.allocations) {
-        struct size_class *sizes = &analysis->histograms.sizes[histogram_class((uint64_t)size)];
-        sizes->allocations += change.allocations;
-        sizes->bytes += change.bytes;
-    }
-    if (change.frees) {
-        uint64_t age = analysis->trace->facts.duration_ms - analysis->trace->ticks.items[change.birth];
-        analysis->histograms.lifetimes[histogram_class(age)] += change.frees;
-    }
-    if (analysis->is_detailed || change.missed || change.other_thread)
-        count_details(analysis, change);
-    return tally->live >= 0 && analysis->live <= TRACE_MAX_BYTES &&
-           (analysis->bytes | analysis->allocations) < TRACE_MAX_TOTAL;
-}
-
-static inline void settle(void *context)
-{
-    struct analysis *analysis = context;
-    if (analysis->options.observer.settle)
-        analysis->options.observer.settle(analysis->options.observer.context);
-    if (analysis->live <= analysis->bucket_peak || analysis->phase != IN_WINDOW)
-        return;
-    analysis->bucket_peak = analysis->live;
-    if (analysis->live > analysis->peak) {
-        analysis->peak = analysis->live;
-        analysis->window.peak_ms = analysis->window.end_ms;
-    }
-}
-
-static bool allocate(void *context, const struct block *block)
-{
-    struct analysis *analysis = context;
-    struct change change = {
-        .site = block->site, .birth = trace_tick(analysis->trace), .allocations = block->count, .bytes = block->bytes};
-    bool ok = count(analysis, change, block->size);
-    settle(analysis);
-    return ok;
-}
-
-static bool release(void *context, const struct block *block, uint32_t birth, unsigned flags)
-{
-    struct change change = {
-        .site = block->site,
-        .birth = birth,
-        .frees = block->count,
-        .freed = block->bytes,
-        .temporary = flags & RELEASE_TEMPORARY ? block->count : 0,
-        .missed = flags & RELEASE_MISSED ? block->count : 0,
-        .other_thread = flags & RELEASE_ON_OTHER_THREAD ? block->count : 0,
-    };
-    return count(context, change, 0);
-}
-
-static bool apply_change(void *context, const struct change *change)
-{
-    struct analysis *analysis = context;
-    analysis->batch_volume += change->frees + change->temporary + change->missed;
-    if (analysis->batch_volume > TRACE_MAX_TOTAL ||
-        !count(analysis, *change, change->allocations ? change->bytes / change->allocations : 0))
-        return false;
-    if (analysis->options.mappings)
-        settle(analysis);
-    return true;
 }
 
 static void pass_raw_event(void *context, const struct raw_event *event)
@@ -376,10 +208,9 @@ struct analysis *analysis_create(struct catalog *catalog, const struct analysis_
     struct trace_sink sink = {
         .context = analysis,
         .add_site = add_site,
-        .allocate = allocate,
-        .release = release,
-        .change = apply_change,
-        .settle = settle,
+        .apply = analysis_apply_events,
+        .change = analysis_apply_change,
+        .settle = analysis_settle,
         .tick = start_tick,
         .mark = pass_mark,
         .resident = note_resident,

@@ -34,12 +34,21 @@ static void set_from(struct floors *floors, size_t bucket, int64_t level)
     floors->steps[floors->count++] = (struct step){bucket & 511, (uint64_t)level & TRACE_MAX_BYTES};
 }
 
-void floors_observe(struct floors *floors, size_t bucket, int64_t live)
+static void observe(struct floors *floors, size_t bucket, int64_t live)
 {
     drop_from(floors, bucket + 1);
     if (live < last_level(floors))
         set_from(floors, bucket, live);
     set_from(floors, bucket + 1, live);
+}
+
+void floors_observe(struct floors *floors, size_t bucket, int64_t live)
+{
+    observe(floors, bucket, live);
+    if (floors->count == 0 && floors->steps) {
+        floors_deinit(floors);
+        *floors = (struct floors){0};
+    }
 }
 
 void floors_start(struct floors *floors, int64_t live)
@@ -55,7 +64,7 @@ void floors_coarsen(struct floors *floors)
     for (size_t i = 0; i < count; i++) {
         struct step step = floors->steps[i];
         if (step.bucket % 2)
-            floors_observe(floors, step.bucket / 2, (int64_t)step.level);
+            observe(floors, step.bucket / 2, (int64_t)step.level);
         else
             set_from(floors, step.bucket / 2, (int64_t)step.level);
     }

@@ -60,7 +60,7 @@ static void estimate_variance(struct figures *figures, const struct tally *tally
         double volume = (double)figures->of[metric];
         /* Growth is what stayed of the new blocks less what went of the old, and both are estimates. */
         if (metric == METRIC_GROWTH)
-            volume = fabs(2 * (double)tally->leaked_bytes - volume);
+            volume = fabs(volume + 2 * (double)(tally->extra ? tally->extra->older_freed : 0));
         figures->variance[metric] = (float)(volume * excess * (metrics[metric].is_bytes ? size : 1));
     }
 }
@@ -72,12 +72,14 @@ static struct figures figures_of(const struct analysis *analysis, const struct t
                                   [METRIC_BYTES] = tally->bytes,
                                   [METRIC_TEMPORARY] = tally->temporary,
                                   [METRIC_PEAK] = tally->peak_seen == analysis->peak ? tally->peak_share : tally->live,
-                                  [METRIC_LEAKED_ALLOCATIONS] = tally->leaked_allocations,
-                                  [METRIC_LEAKED] = tally->leaked_bytes,
+                                  [METRIC_LEAKED_ALLOCATIONS] = tally->allocations - tally->frees,
+                                  [METRIC_LEAKED] = tally->live - tally->start_live,
                                   [METRIC_GROWTH] = tally->live - tally->start_live,
                                   [METRIC_LIVE] = tally->live,
                               }};
     if (tally->extra) {
+        figures.of[METRIC_LEAKED_ALLOCATIONS] += tally->extra->older_frees;
+        figures.of[METRIC_LEAKED] += tally->extra->older_freed;
         figures.of[METRIC_MISSED_FREES] = tally->extra->missed;
         figures.of[METRIC_OTHER_THREAD_FREES] = tally->extra->other_thread;
         for (size_t i = 0; i < tally->extra->young.count; i++) {
@@ -133,6 +135,11 @@ static void copy_series(const struct analysis *analysis, const struct tally_extr
 static enum trend judge_stack(const struct harvest *harvest, const uint64_t *sites, size_t count, double *rate)
 {
     const struct analysis *analysis = harvest->analysis;
+    /* Most stacks hold nothing, and need no history. */
+    if (count == 1 && analysis->tallies.items[(uint32_t)sites[0]].live == 0) {
+        *rate = 0;
+        return TREND_IN_FLIGHT;
+    }
     struct stack_history history = {0};
     int64_t allocations = 0, bytes = 0;
     for (size_t i = 0; i < count; i++) {
@@ -245,7 +252,7 @@ static void add_recording(struct result *result, const struct analysis *analysis
 
 static bool has_room(const struct result *result, const struct analysis *analysis)
 {
-    int64_t sum = analysis->allocations | analysis->bytes | analysis->batch_volume | analysis->peak;
+    int64_t sum = analysis->volume | analysis->peak;
     for (size_t i = 0; i < METRIC_COUNT; i++)
         sum |= llabs(result->totals.of[i]);
     for (size_t i = 0; i < result->timeline.count; i++)
@@ -264,7 +271,7 @@ bool result_add(struct result *result, struct analysis *analysis, const char *pa
     add_recording(result, analysis, path);
     add_stacks(result, analysis);
     result->is_mappings = analysis->options.mappings;
-    result->has_lifetimes &= !facts->from_heaptrack || facts->kind == TRACE_RAW || analysis->options.keep_series;
+    result->has_lifetimes &= analysis->has_ages || analysis->tallies.count == 0;
     if (!result->is_mappings)
         result->sample_interval = MAX(result->sample_interval, facts->sample_interval);
     timeline_merge(&result->timeline, analysis->timeline);

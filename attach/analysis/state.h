@@ -1,4 +1,4 @@
-/* What an analysis has counted so far. analysis.c keeps it, and result.c reads it. */
+/* What an analysis has counted so far. analysis.c and counting.c keep it, and result.c reads it. */
 #pragma once
 
 #include "attach/analysis/analysis.h"
@@ -9,6 +9,7 @@
 /* What few sites, or few analyses, need. */
 struct tally_extra {
     int64_t missed, other_thread;
+    int64_t older_frees, older_freed; /* Of blocks from before the window. */
     series points;
     series young; /* With --min-age: the live blocks of recent ticks, by their time of birth. */
 };
@@ -19,7 +20,7 @@ struct tally {
     /* Copying every site at each new peak would be slow. Instead a site saves its share just before it first
      * changes after one, and notes which peak that was. If it has not changed since, its share is `live`. */
     int64_t peak_share, peak_seen;
-    int64_t allocations, bytes, temporary, leaked_allocations, leaked_bytes;
+    int64_t allocations, bytes, frees, temporary;
     bool is_selected;
     bool is_counted; /* Selected, and the window is open. */
     bool is_touched; /* In this tick. */
@@ -33,10 +34,12 @@ enum phase { BEFORE_WINDOW, IN_WINDOW, AFTER_WINDOW };
 
 struct analysis {
     ARRAY(struct tally) tallies;
-    ARRAY(uint32_t) touched;
+    ARRAY(uint32_t) touched; /* In this tick. */
     const struct trace *trace;
-    int64_t live, peak, bucket_peak, allocations, bytes;
+    int64_t live, peak, bucket_peak;
+    int64_t volume; /* More than any sum that is kept, so that one comparison rules out overflow. */
     uint32_t first_tick;
+    bool has_ages;
     bool is_detailed; /* Some option needs more than the usual work for each event. */
     struct histograms histograms;
 
@@ -46,11 +49,15 @@ struct analysis {
     enum phase phase;
     struct window window;
     struct timeline timeline;
-    int64_t timeline_allocations, timeline_bytes; /* What it holds already. */
-    int64_t batch_volume;                         /* Bounds the sums that a summary can make overflow. */
+    struct size_class in_timeline; /* The allocations that it holds already. */
     int64_t resident;
     struct page_density pages;
 };
+
+/* For struct trace_sink. */
+size_t analysis_apply_events(void *context, const struct event *events, size_t count);
+bool analysis_apply_change(void *context, const struct change *change);
+void analysis_settle(void *context);
 
 /* Brings the floors, the timeline and the window up to the latest event. */
 void analysis_catch_up(struct analysis *analysis);

@@ -5,6 +5,7 @@
 #include "attach/base/units.h"
 #include "attach/output/export.h"
 #include "attach/symbols/symbols.h"
+#include "attach/trace/read_ahead.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -18,11 +19,12 @@ struct progress {
     bool is_shown;
 };
 
-static void progress_update(struct progress *progress, const struct input *input)
+static void progress_update(void *context, uint64_t position, uint64_t size)
 {
+    struct progress *progress = context;
     if (clock_now() < progress->due)
         return;
-    uint64_t position = input_position(input), size = input_size(input);
+
     fprintf(stderr, "\r\033[Kheapattach: reading, %s", units_size(position).text);
     if (position <= size)
         fprintf(stderr, " of %s (%.0f%%)", units_size(size).text, 100 * (double)position / (double)(size ? size : 1));
@@ -35,12 +37,10 @@ static bool read_trace(struct reader *reader, const char *path, struct error *er
     if (!input)
         return false;
     struct progress progress = {.due = isatty(STDERR_FILENO) ? clock_now() + SECOND / 2 : UINT64_MAX};
-    bool ok = true;
-    for (bool at_end = false; ok && !at_end; progress_update(&progress, input))
-        ok = reader_pull(reader, input, &at_end, error);
+    bool ok = reader_read_all(reader, input, progress_update, &progress, error);
     if (progress.is_shown)
         fputs("\r\033[K", stderr);
-    ok = ok && reader_finish(reader, input_is_cut(input), error);
+
     input_close(input);
     return ok;
 }

@@ -93,7 +93,7 @@ bool catalog_add_stack(struct catalog *catalog, uint32_t node, uint32_t *stack)
         if (at == innermost && address->is_operator_new && nodes[at].parent)
             innermost = nodes[at].parent;
         else
-            key = key_combine(key, address->key);
+            key = (key << 23 | key >> 41) * 5 + address->key; /* Cheaper than key_combine(): this is mixed already. */
     }
     if (index_add(&catalog->stack_index, key, stack))
         ARRAY_PUSH(&catalog->stacks, innermost);

@@ -11,7 +11,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
-enum { BUFFER_SIZE = 128 * 1024, MAGIC_SIZE = 4 };
+enum { BUFFER_SIZE = INPUT_PIECE_SIZE, MAGIC_SIZE = 4 };
 
 struct input {
     int fd;

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+enum { INPUT_PIECE_SIZE = 128 * 1024 };
+
 struct input;
 
 /* "-" is standard input. */

@@ -3,11 +3,6 @@
 
 #include "attach/trace/reader.h"
 
-struct kind {
-    struct block block;
-    uint32_t newest_run; /* With inferred ages. */
-};
-
 /* Live blocks of one kind that were born in one tick. */
 struct run {
     uint32_t birth, older;
@@ -18,7 +13,8 @@ struct run {
 struct profile_state {
     ARRAY(uint32_t) strings, threads;
     uint32_t first_address;
-    ARRAY(struct kind) kinds;
+    ARRAY(struct block) kinds;
+    ARRAY(uint32_t) newest_runs; /* By kind, with inferred ages. */
     ARRAY(struct run) runs;
     uint32_t spare_run;
     uint64_t latest_kind; /* Plus one. */
@@ -50,14 +46,16 @@ struct reader {
     struct error *error;
 
     uint64_t line_number, file_version;
-    bool has_ended, in_command;
+    bool has_ended, has_wrong_total, in_command;
     ARRAY(char) partial_line, text;
     uint64_t stored_bytes; /* What the text so far took in its file. */
     uint64_t cost;         /* Roughly the memory that its lines other than events ask for. */
 
     /* A trace's nodes and addresses are consecutive in the catalog, after these. */
     uint32_t first_node;
+    ARRAY(uint32_t) first_sites; /* Of the heap, by stack. Most stacks have no other. */
     struct index site_index;
+    ARRAY(uint32_t) later_sites; /* By site_index. */
     struct profile_state profile;
     struct module_state modules;
     struct raw_state *raw;
@@ -117,3 +115,9 @@ const char *field_string(struct reader *reader, bool is_last); /* NULL on error.
 bool reader_add_site(struct reader *reader, uint32_t node, struct site site, uint32_t *number);
 void reader_add_build_id(struct reader *reader, uint32_t module, const char *build_id);
 bool reader_reject_total(struct reader *reader);
+
+/* reader_feed() for a caller that sets `stored_bytes`. */
+bool reader_take_text(struct reader *reader, const char *text, size_t size, struct error *error);
+
+/* Hands the sink the events of the last `count` lines. */
+bool reader_apply(struct reader *reader, const struct event *events, size_t count);

@@ -10,6 +10,7 @@ void profile_deinit(struct profile_state *profile)
     free(profile->strings.items);
     free(profile->threads.items);
     free(profile->kinds.items);
+    free(profile->newest_runs.items);
     free(profile->runs.items);
     free(profile->biases.items);
     index_deinit(&profile->module_index);
@@ -107,65 +108,79 @@ static bool parse_kind(struct reader *reader)
          (reader->trace.facts.sample_interval && (!field_optional_number(reader, "size", TRACE_MAX_BYTES, &size) ||
                                                   !field_optional_number(reader, "count", UINT32_MAX, &count)))))
         return false;
-    struct kind kind = {.block = {.bytes = (int64_t)bytes, .size = (int64_t)size, .count = (uint32_t)count}};
-    if (!reader_add_site(reader, node, site, &kind.block.site))
+    struct block kind = {.bytes = (int64_t)bytes, .size = (int64_t)size, .count = (uint32_t)count};
+    if (!reader_add_site(reader, node, site, &kind.site))
         return false;
     ARRAY_PUSH(&reader->profile.kinds, kind);
+    if (reader->options.infer_ages && reader->trace.facts.from_heaptrack)
+        ARRAY_PUSH(&reader->profile.newest_runs, 0);
     reader->cost += sizeof kind;
     return true;
 }
 
-static void remember_birth(struct profile_state *profile, struct kind *kind, uint32_t now)
+static void remember_birth(struct profile_state *profile, uint32_t *newest, uint32_t now)
 {
-    if (!kind->newest_run || profile->runs.items[kind->newest_run].birth != now) {
+    if (!*newest || profile->runs.items[*newest].birth != now) {
         if (!profile->spare_run) {
             profile->spare_run = (uint32_t)profile->runs.count;
             ARRAY_PUSH(&profile->runs, (struct run){0});
         }
         uint32_t run = profile->spare_run;
         profile->spare_run = profile->runs.items[run].older;
-        profile->runs.items[run] = (struct run){.birth = now, .older = kind->newest_run};
-        kind->newest_run = run;
+        profile->runs.items[run] = (struct run){.birth = now, .older = *newest};
+        *newest = run;
     }
-    profile->runs.items[kind->newest_run].count++;
+    profile->runs.items[*newest].count++;
 }
 
-static uint32_t recall_birth(struct profile_state *profile, struct kind *kind, uint32_t now)
+static uint32_t recall_birth(struct profile_state *profile, uint32_t *newest, uint32_t now)
 {
-    uint32_t number = kind->newest_run;
+    uint32_t number = *newest;
     if (!number)
         return now;
     struct run *run = &profile->runs.items[number];
     if (--run->count == 0) {
-        kind->newest_run = run->older;
+        *newest = run->older;
         run->older = profile->spare_run;
         profile->spare_run = number;
     }
     return run->birth;
 }
 
-static inline bool allocate(struct reader *reader, uint64_t number)
+static inline struct event make_event(const struct profile_state *profile, uint32_t now, bool is_free, uint64_t kind,
+                                      uint64_t age, uint64_t flags)
 {
-    struct kind *kind = &reader->profile.kinds.items[number];
-    reader->profile.latest_kind = number + 1;
-    if (reader->options.infer_ages && reader->trace.facts.from_heaptrack)
-        remember_birth(&reader->profile, kind, trace_tick(&reader->trace));
-    return reader->sink.allocate(reader->sink.context, &kind->block) || reader_reject_total(reader);
+    if (!is_free)
+        return (struct event){&profile->kinds.items[kind], now, 0};
+    return (struct event){&profile->kinds.items[kind], now - (uint32_t)age,
+                          (flags & (EVENT_TEMPORARY | EVENT_MISSED)) | EVENT_IS_FREE};
 }
 
-static inline bool release(struct reader *reader, uint64_t number, uint64_t age, uint64_t flags)
+/* heaptrack writes neither ages nor flags. */
+static void infer_details(struct reader *reader, struct event *events, size_t count)
 {
-    struct kind *kind = &reader->profile.kinds.items[number];
-    uint32_t birth = trace_tick(&reader->trace) - (uint32_t)age;
-    flags &= RELEASE_TEMPORARY | RELEASE_MISSED;
-    if (reader->trace.facts.from_heaptrack) {
-        flags = reader->profile.latest_kind == number + 1 ? RELEASE_TEMPORARY : 0;
-        reader->profile.latest_kind = 0;
-        if (reader->options.infer_ages)
-            birth = recall_birth(&reader->profile, kind, birth);
+    struct profile_state *profile = &reader->profile;
+    const struct block *latest = profile->latest_kind ? &profile->kinds.items[profile->latest_kind - 1] : NULL;
+    for (struct event *event = events; event < events + count; event++) {
+        bool is_free = event->flags;
+        event->flags |= is_free && event->block == latest ? EVENT_TEMPORARY : 0;
+        latest = is_free ? NULL : event->block;
     }
-    return reader->sink.release(reader->sink.context, &kind->block, birth, (unsigned)flags) ||
-           reader_reject_total(reader);
+    profile->latest_kind = latest ? (size_t)(latest - profile->kinds.items) + 1 : 0;
+    for (struct event *event = events; reader->options.infer_ages && event < events + count; event++) {
+        uint32_t *newest = &profile->newest_runs.items[event->block - profile->kinds.items];
+        if (event->flags)
+            event->birth = recall_birth(profile, newest, event->birth);
+        else
+            remember_birth(profile, newest, event->birth);
+    }
+}
+
+static bool apply(struct reader *reader, struct event *events, size_t count)
+{
+    if (reader->trace.facts.from_heaptrack)
+        infer_details(reader, events, count);
+    return reader_apply(reader, events, count);
 }
 
 /* scan_number() for up to seven lowercase digits, which reads nine bytes. It takes no branch on the number of digits,
@@ -191,39 +206,52 @@ static inline bool scan_short_number(const char **cursor, uint64_t *number)
 
 bool profile_read_events(struct reader *reader, const char *end)
 {
-    enum { LONGEST_READ = 32 };
+    enum { LONGEST_READ = 32, BATCH = 256 };
+    struct event events[BATCH];
     const char *line = reader->at;
-    while (end - line >= LONGEST_READ && (*line == '+' || *line == '-')) {
-        const char *at = line + 1;
-        uint64_t kind, age = 0, flags = 0;
-        if (!scan_short_number(&at, &kind) || kind >= reader->profile.kinds.count)
-            break;
-        if (*at == ' ' && scan_short_number(&at, &age) && *at == ' ')
-            scan_short_number(&at, &flags);
-        if (*at != '\n' || age >= reader->trace.ticks.count)
-            break;
-        reader->line_number++;
-        if (!(*line == '+' ? allocate(reader, kind) : release(reader, kind, age, flags)))
+    const struct profile_state *profile = &reader->profile;
+    uint32_t now = trace_tick(&reader->trace);
+    for (size_t count = BATCH; count == BATCH;) {
+        /* '+' and '-' are two apart. */
+        for (count = 0; count < BATCH && end - line >= LONGEST_READ && ((*line - '+') & ~2) == 0; count++) {
+            const char *at = line + 1;
+            uint64_t kind, age = 0, flags = 0;
+            if (!scan_short_number(&at, &kind) || kind >= profile->kinds.count)
+                break;
+            if (*at != '\n' && (!scan_short_number(&at, &age) || age > now ||
+                                (*at != '\n' && (!scan_short_number(&at, &flags) || *at != '\n'))))
+                break;
+            events[count] = make_event(profile, now, *line == '-', kind, age, flags);
+            line = at + 1;
+        }
+        reader->line_number += count;
+        if (count && !apply(reader, events, count))
             return false;
-        line = at + 1;
     }
     reader->at = line;
     return true;
 }
 
-static bool parse_allocation(struct reader *reader)
+static bool read_event(struct reader *reader, bool is_free)
 {
     uint32_t kind;
-    return field_reference(reader, "allocation kind", reader->profile.kinds.count, &kind) && allocate(reader, kind);
+    uint64_t age = 0, flags = 0;
+    if (!field_reference(reader, "allocation kind", reader->profile.kinds.count, &kind) ||
+        (is_free && (!field_optional_number(reader, "age", trace_tick(&reader->trace), &age) ||
+                     !field_optional_number(reader, "flags", UINT64_MAX, &flags))))
+        return false;
+    struct event event = make_event(&reader->profile, trace_tick(&reader->trace), is_free, kind, age, flags);
+    return apply(reader, &event, 1);
+}
+
+static bool parse_allocation(struct reader *reader)
+{
+    return read_event(reader, false);
 }
 
 static bool parse_release(struct reader *reader)
 {
-    uint32_t kind;
-    uint64_t age = 0, flags = 0;
-    return field_reference(reader, "allocation kind", reader->profile.kinds.count, &kind) &&
-           field_optional_number(reader, "age", trace_tick(&reader->trace), &age) &&
-           field_optional_number(reader, "flags", UINT64_MAX, &flags) && release(reader, kind, age, flags);
+    return read_event(reader, true);
 }
 
 /* `#d` and `#m` lines differ in their last two fields. */

@@ -145,7 +145,7 @@ static bool retire(struct reader *reader, uint64_t number, unsigned flags)
     struct block block = weigh(reader, live);
     live->thread = raw->spare_block;
     raw->spare_block = (uint32_t)number;
-    return reader->sink.release(reader->sink.context, &block, live->birth, flags) || reader_reject_total(reader);
+    return reader_apply(reader, &(struct event){&block, live->birth, flags | EVENT_IS_FREE}, 1);
 }
 
 static bool parse_allocation(struct reader *reader)
@@ -172,11 +172,11 @@ static bool parse_allocation(struct reader *reader)
     raw->spare_block = raw->blocks.items[number].thread;
     raw->blocks.items[number] = live;
     thread->latest_block = raw->event.address;
-    if (ledger_add(&raw->ledger, raw->event.address, number, &replaced) && !retire(reader, replaced, RELEASE_MISSED))
+    if (ledger_add(&raw->ledger, raw->event.address, number, &replaced) && !retire(reader, replaced, EVENT_MISSED))
         return false;
     announce(reader, false, live.site, size);
     struct block block = weigh(reader, &live);
-    return reader->sink.allocate(reader->sink.context, &block) || reader_reject_total(reader);
+    return reader_apply(reader, &(struct event){&block, live.birth, 0}, 1);
 }
 
 static bool parse_release(struct reader *reader)
@@ -193,9 +193,9 @@ static bool parse_release(struct reader *reader)
         return true;
     }
     const struct live_block *live = &raw->blocks.items[number];
-    unsigned flags = RELEASE_ON_OTHER_THREAD;
+    unsigned flags = EVENT_ON_OTHER_THREAD;
     if (live->thread == raw->thread)
-        flags = raw->threads.items[raw->thread].latest_block == raw->event.address ? RELEASE_TEMPORARY : 0;
+        flags = raw->threads.items[raw->thread].latest_block == raw->event.address ? EVENT_TEMPORARY : 0;
     announce(reader, true, live->site, (uint64_t)live->size);
     return retire(reader, number, flags);
 }

@@ -43,6 +43,8 @@ void reader_destroy(struct reader *reader)
     modules_deinit(&reader->modules);
     raw_destroy(reader->raw);
     index_deinit(&reader->site_index);
+    free(reader->first_sites.items);
+    free(reader->later_sites.items);
     free(reader->trace.sites.items);
     free(reader->trace.ticks.items);
     free(reader->trace.marks.items);
@@ -58,18 +60,33 @@ const struct trace *reader_trace(const struct reader *reader)
     return &reader->trace;
 }
 
+static uint32_t *find_site(struct reader *reader, const struct site *site)
+{
+    while (reader->first_sites.count <= site->stack)
+        ARRAY_PUSH(&reader->first_sites, NO_SITE);
+    uint32_t *first = &reader->first_sites.items[site->stack], number;
+    if (!site->is_mapping && (*first == NO_SITE || reader->trace.sites.items[*first].thread == site->thread))
+        return first;
+    uint64_t key = (uint64_t)site->stack << 32 | site->thread;
+    if (site->is_mapping)
+        key = key_combine(key_combine(0, key), (uint64_t)site->protection << 32 | site->map_flags);
+    if (index_add(&reader->site_index, key, &number))
+        ARRAY_PUSH(&reader->later_sites, NO_SITE);
+    return &reader->later_sites.items[number];
+}
+
 bool reader_add_site(struct reader *reader, uint32_t node, struct site site, uint32_t *number)
 {
     if (!catalog_add_stack(reader->trace.catalog, node, &site.stack))
         return error_set(reader->error, "the stack is deeper than %d frames", CATALOG_MAX_DEPTH);
-    uint64_t key = (uint64_t)site.stack << 32 | site.thread;
-    if (site.is_mapping)
-        key = key_combine(key_combine(0, key), (uint64_t)site.protection << 32 | site.map_flags);
-    if (index_add(&reader->site_index, key, number)) {
+    uint32_t *known = find_site(reader, &site);
+    if (*known == NO_SITE) {
+        *known = (uint32_t)reader->trace.sites.count;
         ARRAY_PUSH(&reader->trace.sites, site);
         reader->sink.add_site(reader->sink.context, &site);
         reader->cost += 128;
     }
+    *number = *known;
     return true;
 }
 
@@ -82,7 +99,17 @@ void reader_add_build_id(struct reader *reader, uint32_t module, const char *bui
 
 bool reader_reject_total(struct reader *reader)
 {
+    reader->has_wrong_total = true;
     return error_set(reader->error, "it frees more than was allocated, or makes a total impossibly large");
+}
+
+bool reader_apply(struct reader *reader, const struct event *events, size_t count)
+{
+    size_t left = count - reader->sink.apply(reader->sink.context, events, count);
+    if (left == 0)
+        return true;
+    reader->line_number -= left - 1;
+    return reader_reject_total(reader);
 }
 
 static uint32_t take_string(struct reader *reader)
@@ -151,9 +178,14 @@ static bool parse_command(struct reader *reader)
 static bool parse_machine(struct reader *reader)
 {
     struct trace_facts *facts = &reader->trace.facts;
-    return field_number(reader, "page size", 1 << 20, &facts->page_size) &&
-           field_number(reader, "page count", TRACE_MAX_BYTES >> 20, &facts->physical_pages) &&
-           (facts->page_size > 0 || error_set(reader->error, "the page size is 0"));
+    uint64_t size;
+    if (!field_number(reader, "page size", 1 << 20, &size) ||
+        !field_number(reader, "page count", TRACE_MAX_BYTES >> 20, &facts->physical_pages))
+        return false;
+    if (size == 0)
+        return error_set(reader->error, "the page size is 0");
+    facts->page_size = size;
+    return true;
 }
 
 static bool parse_attached(struct reader *reader)
@@ -392,7 +424,7 @@ static bool read_partial_line(struct reader *reader)
     return read_lines(reader, reader->partial_line.items, reader->partial_line.items + size);
 }
 
-static bool read_text(struct reader *reader, const char *text, size_t size, struct error *error)
+bool reader_take_text(struct reader *reader, const char *text, size_t size, struct error *error)
 {
     const char *end = text + size, *last_newline = memrchr(text, '\n', size);
     bool ok = true;
@@ -410,7 +442,7 @@ static bool read_text(struct reader *reader, const char *text, size_t size, stru
 bool reader_feed(struct reader *reader, const char *text, size_t size, struct error *error)
 {
     reader->stored_bytes += size;
-    return read_text(reader, text, size, error);
+    return reader_take_text(reader, text, size, error);
 }
 
 bool reader_pull(struct reader *reader, struct input *input, bool *at_end, struct error *error)
@@ -421,17 +453,24 @@ bool reader_pull(struct reader *reader, struct input *input, bool *at_end, struc
         return error_add_context(error, "line %" PRIu64, reader->line_number + 1);
     reader->stored_bytes = input_position(input);
     *at_end = size == 0;
-    return read_text(reader, text, size, error);
+    return reader_take_text(reader, text, size, error);
+}
+
+/* A last line without its newline may have lost digits too, and then names another kind of allocation. */
+static bool last_line_may_be_whole(const struct reader *reader)
+{
+    const char *line = reader->partial_line.items;
+    if (reader->partial_line.count == 0)
+        return false;
+    if (reader->trace.facts.from_heaptrack)
+        return (*line != '+' && *line != '-') || reader->profile.kinds.count <= 16;
+    return reader->partial_line.count > 1 && memcmp(line, "#E", 2) == 0;
 }
 
 bool reader_finish(struct reader *reader, bool is_cut, struct error *error)
 {
-    /* A last line without its newline may have lost digits too. Our own traces end in a line where that shows. */
-    size_t size = reader->partial_line.count;
-    bool may_be_whole =
-        reader->trace.facts.from_heaptrack || (size > 1 && !memcmp(reader->partial_line.items, "#E", 2));
-    if (size && may_be_whole && !is_cut && !read_text(reader, "\n", 1, error)) {
-        if (!reader->file_version)
+    if (!is_cut && last_line_may_be_whole(reader) && !reader_take_text(reader, "\n", 1, error)) {
+        if (!reader->file_version || reader->has_wrong_total)
             return false;
         *error = (struct error){0};
         is_cut = true;

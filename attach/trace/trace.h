@@ -42,7 +42,14 @@ struct block {
     uint32_t site, count;
 };
 
-enum release_flags { RELEASE_TEMPORARY = 1, RELEASE_MISSED = 2, RELEASE_ON_OTHER_THREAD = 4 };
+/* The first two have the values that a profile gives them. */
+enum event_flags { EVENT_TEMPORARY = 1, EVENT_MISSED = 2, EVENT_ON_OTHER_THREAD = 4, EVENT_IS_FREE = 8 };
+
+/* An allocation, which has no flags, or a free. */
+struct event {
+    const struct block *block;
+    uint32_t birth, flags;
+};
 
 /* What happened to the blocks that one site allocated in the tick `birth`. */
 struct change {
@@ -93,12 +100,11 @@ static inline bool trace_is_complete(const struct trace_facts *facts)
     return facts->end_reason != END_CUT && facts->lost_events == 0;
 }
 
-/* The functions that return false do so when the event makes a total negative or too large. */
+/* A sink refuses an event or a change that makes a total negative or too large. */
 struct trace_sink {
     void *context;
     void (*add_site)(void *context, const struct site *site);
-    bool (*allocate)(void *context, const struct block *block);
-    bool (*release)(void *context, const struct block *block, uint32_t birth, unsigned flags);
+    size_t (*apply)(void *context, const struct event *events, size_t count); /* Returns how many it accepted. */
     bool (*change)(void *context, const struct change *change);
     void (*settle)(void *context); /* The changes so far add up to a state that the heap really had. */
     void (*tick)(void *context);   /* A new one has begun. */
