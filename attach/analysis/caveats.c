@@ -83,9 +83,10 @@ void caveats_collect(caveat_list *caveats, const struct result *result, bool nam
     const char *path = name_traces && result->recordings.count == 1 ? result->recordings.items[0].path : NULL;
     if (result->totals.of[METRIC_ALLOCATIONS] == 0)
         add(caveats, path, true,
-            xstrdup(result->is_mappings
-                        ? "no mapping is in the window and passes the filters; recording needs --mmap too"
-                        : "no allocation is in the window and passes the filters"));
+            xstrdup(
+                result->is_mappings
+                    ? "no mapping was recorded in the window, or none passes the filters; recording needs --mmap too"
+                    : "no allocation was recorded in the window, or none passes the filters"));
     if (figures_are_unsure(&result->totals))
         add(caveats, path, false,
             xasprintf("%s frees were missed, so stacks marked unsure may leak less than is shown",

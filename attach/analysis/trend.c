@@ -1,5 +1,6 @@
 #include "attach/analysis/trend.h"
 
+#include <math.h>
 #include <stdbool.h>
 #include <sys/param.h>
 
@@ -87,6 +88,13 @@ static double noisy_slope(const int64_t *levels, size_t count)
     return is_steady ? clean_slope(lows, PARTS) * PARTS / (double)count : 0;
 }
 
+/* The blocks of a stack that frees some come and go by chance, which moves N of them by about the root of N. */
+static bool is_beyond_chance(const int64_t *levels, size_t count, int64_t block_size)
+{
+    double end = (double)levels[count - 1], rise = end - (double)levels[count / PARTS];
+    return measure(levels, count).deepest_fall == 0 || rise > 4 * sqrt(end * (double)block_size);
+}
+
 /* Little's law: a block stays for the live bytes divided by the rate at which bytes are freed. */
 static bool turns_over_quickly(const struct stack_history *history, const struct timeline *timeline)
 {
@@ -107,7 +115,7 @@ enum trend trend_judge(const struct stack_history *history, const struct timelin
         first++;
     const int64_t *levels = history->floors + first;
     size_t count = last - first + 1;
-    if (count >= MIN_BUCKETS) {
+    if (count >= MIN_BUCKETS && is_beyond_chance(levels, count, history->block_size)) {
         double slope = clean_slope(levels, count);
         slope = slope > 0 ? slope : noisy_slope(levels, count);
         *rate = slope * 1000 / (double)timeline->bucket_ms;

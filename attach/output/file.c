@@ -83,8 +83,9 @@ static int open_destination(struct output_file *file)
     if (strcmp(file->path, "-") == 0)
         return fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
     bool exists = stat(file->path, &status) == 0;
-    if (exists && !S_ISREG(status.st_mode))
-        return open(file->path, O_WRONLY | O_CLOEXEC);
+    bool names_descriptor = strncmp(file->path, "/dev/std", 8) == 0 || strncmp(file->path, "/dev/fd/", 8) == 0;
+    if (names_descriptor || (exists && !S_ISREG(status.st_mode)))
+        return open(file->path, O_WRONLY | O_APPEND | O_CLOEXEC);
     char *resolved = realpath(file->path, NULL);
     if (resolved) {
         free(file->path);

@@ -68,7 +68,7 @@ struct line_type {
 };
 
 /* Each ends with an entry that has no tag. */
-extern const struct line_type profile_lines[], raw_lines[];
+extern const struct line_type common_lines[], profile_lines[], raw_lines[];
 
 /* Reads the run of allocations and frees at the cursor. It stops before a line that it cannot read quickly. */
 bool profile_read_events(struct reader *reader, const char *end);
@@ -115,6 +115,7 @@ const char *field_string(struct reader *reader, bool is_last); /* NULL on error.
 bool reader_add_site(struct reader *reader, uint32_t node, struct site site, uint32_t *number);
 void reader_add_build_id(struct reader *reader, uint32_t module, const char *build_id);
 bool reader_reject_total(struct reader *reader);
+bool reader_reject_as_foreign(struct reader *reader);
 
 /* reader_feed() for a caller that sets `stored_bytes`. */
 bool reader_take_text(struct reader *reader, const char *text, size_t size, struct error *error);

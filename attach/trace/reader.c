@@ -1,4 +1,4 @@
-/* Splits a trace into lines, and reads those that every kind of trace has. */
+/* Splits a trace into lines, and hands each to the parser of its type. */
 #include "attach/trace/parser.h"
 
 #include <inttypes.h>
@@ -6,7 +6,6 @@
 #include <string.h>
 
 enum {
-    FORMAT_VERSION = 1,
     MAX_LINE = 4 << 20,
     /* Real traces define a few dozen bytes for each that they store. */
     FREE_COST = 64 << 20,
@@ -14,11 +13,7 @@ enum {
     COST_PER_LINE = 16,
 };
 
-#define MAX_MILLISECONDS (UINT64_C(1) << 42)
 #define MAX_COST (UINT64_C(16) << 30) /* Keeps the number of anything within 32 bits. */
-
-const char *const trace_kind_names[] = {"profile", "profile", "summary", "raw"};
-const char *const end_reason_names[] = {"detached", "exited", "died", "exec", "limit", "cut"};
 
 struct reader *reader_create(struct catalog *catalog, const struct reader_options *options,
                              const struct trace_sink *sink)
@@ -112,212 +107,6 @@ bool reader_apply(struct reader *reader, const struct event *events, size_t coun
     return reader_reject_total(reader);
 }
 
-static uint32_t take_string(struct reader *reader)
-{
-    return catalog_add_string(reader->trace.catalog, field_text(reader));
-}
-
-static bool reject_as_foreign(struct reader *reader)
-{
-    error_set(reader->error, "this is not a trace: it does not begin with a 'v' line");
-    return error_set_remedy(reader->error, "give a trace from heapattach or heaptrack: UTF-8 text, gzip or zstd");
-}
-
-static bool parse_version(struct reader *reader)
-{
-    if (reader->file_version) {
-        error_set(reader->error, "a second trace begins here");
-        return error_set_remedy(reader->error, "to merge traces, name each as a file of its own");
-    }
-    uint64_t program, version;
-    if (!scan_number(&reader->at, &program) || !scan_number(&reader->at, &version))
-        return reject_as_foreign(reader);
-    if (version != 2 && version != 3)
-        return error_set(reader->error, "file version %" PRIx64 " is not supported, only 2 and 3 are", version);
-    reader->file_version = version;
-    return true;
-}
-
-static bool parse_header(struct reader *reader)
-{
-    struct trace_facts *facts = &reader->trace.facts;
-    uint64_t version;
-    if (facts->kind != TRACE_UNDECIDED)
-        return error_set(reader->error, "the '#H' line must be the second");
-    if (!field_number(reader, "format version", UINT64_MAX, &version))
-        return false;
-    if (version > FORMAT_VERSION) {
-        error_set(reader->error, "format version %" PRIx64 " is newer than this heapattach", version);
-        return error_set_remedy(reader->error, "read it with the release that wrote it, or a later one");
-    }
-    const char *name = field_word(reader);
-    for (enum trace_kind kind = TRACE_PROFILE; kind <= TRACE_RAW; kind++)
-        if (strcmp(name, trace_kind_names[kind]) == 0)
-            facts->kind = kind;
-    facts->from_heaptrack = false;
-    return facts->kind != TRACE_UNDECIDED || error_set(reader->error, "'%.40s' is not a kind of trace", name);
-}
-
-static bool parse_process(struct reader *reader)
-{
-    struct trace_facts *facts = &reader->trace.facts;
-    if (!field_number(reader, "pid", INT32_MAX, &facts->pid) ||
-        !field_number(reader, "start time", MAX_MILLISECONDS * 2, &facts->start_unix_ms))
-        return false;
-    facts->name = take_string(reader);
-    return true;
-}
-
-static bool parse_command(struct reader *reader)
-{
-    reader->trace.facts.command = take_string(reader);
-    reader->in_command = reader->trace.facts.from_heaptrack;
-    return true;
-}
-
-static bool parse_machine(struct reader *reader)
-{
-    struct trace_facts *facts = &reader->trace.facts;
-    uint64_t size;
-    if (!field_number(reader, "page size", 1 << 20, &size) ||
-        !field_number(reader, "page count", TRACE_MAX_BYTES >> 20, &facts->physical_pages))
-        return false;
-    if (size == 0)
-        return error_set(reader->error, "the page size is 0");
-    facts->page_size = size;
-    return true;
-}
-
-static bool parse_attached(struct reader *reader)
-{
-    reader->trace.facts.attached = true;
-    return true;
-}
-
-static bool parse_sampling(struct reader *reader)
-{
-    return field_number(reader, "sampling interval", UINT64_C(1) << 48, &reader->trace.facts.sample_interval);
-}
-
-static bool parse_suppression(struct reader *reader)
-{
-    uint64_t length;
-    scan_number(&reader->at, &length);
-    const char *text = field_text(reader);
-    if (strncmp(text, "leak:", 5) == 0 && text[5])
-        ARRAY_PUSH(&reader->trace.suppressions, catalog_add_string(reader->trace.catalog, text + 5));
-    return true;
-}
-
-static bool parse_tick(struct reader *reader)
-{
-    struct trace_facts *facts = &reader->trace.facts;
-    uint64_t ms;
-    if (!field_number(reader, "time", MAX_MILLISECONDS, &ms))
-        return false;
-    if (ms < facts->duration_ms && !facts->from_heaptrack)
-        return error_set(reader->error, "time runs backwards");
-    if (ms > facts->duration_ms)
-        facts->duration_ms = ms;
-    ARRAY_PUSH(&reader->trace.ticks, facts->duration_ms);
-    reader->sink.tick(reader->sink.context);
-    return true;
-}
-
-static bool parse_resident(struct reader *reader)
-{
-    uint64_t pages;
-    if (!field_number(reader, "resident size", TRACE_MAX_BYTES >> 20, &pages))
-        return false;
-    reader->sink.resident(reader->sink.context, pages * reader->trace.facts.page_size);
-    return true;
-}
-
-static bool parse_mark(struct reader *reader)
-{
-    const char *label = field_text(reader);
-    struct mark mark = {catalog_add_string(reader->trace.catalog, label), reader->trace.facts.duration_ms};
-    ARRAY_PUSH(&reader->trace.marks, mark);
-    reader->sink.mark(reader->sink.context, label);
-    return true;
-}
-
-static bool add_count(struct reader *reader, uint64_t *total)
-{
-    uint64_t count;
-    if (!field_number(reader, "count", TRACE_MAX_TOTAL - *total, &count))
-        return false;
-    *total += count;
-    return true;
-}
-
-static bool parse_loss(struct reader *reader)
-{
-    return add_count(reader, &reader->trace.facts.lost_events);
-}
-
-static bool parse_earlier_frees(struct reader *reader)
-{
-    return add_count(reader, &reader->trace.facts.earlier_frees);
-}
-
-static bool parse_warning(struct reader *reader)
-{
-    struct trace_facts *facts = &reader->trace.facts;
-    uint32_t *warning =
-        strcmp(field_word(reader), "allocator") == 0 ? &facts->allocator_warning : &facts->other_warning;
-    const char *text = field_text(reader);
-    *warning = catalog_add_string(reader->trace.catalog, *text ? text : "no cause given");
-    return true;
-}
-
-static bool parse_end(struct reader *reader)
-{
-    const char *name = field_word(reader);
-    for (enum end_reason reason = 0; reason <= END_CUT; reason++) {
-        if (strcmp(name, end_reason_names[reason]) == 0) {
-            reader->trace.facts.end_reason = reason;
-            reader->trace.facts.end_cause = take_string(reader);
-            reader->has_ended = true;
-            return true;
-        }
-    }
-    return error_set(reader->error, "'%.40s' is not a reason for a trace to end", name);
-}
-
-/* heaptrack ends a profile with statistics, the last of which is the number of its addresses. */
-static bool parse_comment(struct reader *reader)
-{
-    struct trace_facts *facts = &reader->trace.facts;
-    if (facts->from_heaptrack && strcmp(field_word(reader), "ips:") == 0) {
-        const char *count = field_word(reader);
-        if (*count &&
-            strtoull(count, NULL, 10) + reader->profile.first_address + 1 >= reader->trace.catalog->addresses.count)
-            facts->end_reason = facts->attached ? END_DETACHED : END_EXITED;
-    }
-    return true;
-}
-
-static const struct line_type common_lines[] = {
-    {"c", parse_tick, false},
-    {"R", parse_resident, false},
-    {"v", parse_version, false},
-    {"X", parse_command, false},
-    {"I", parse_machine, false},
-    {"A", parse_attached, false},
-    {"S", parse_suppression, false},
-    {"#H", parse_header, false},
-    {"#P", parse_process, false},
-    {"#S", parse_sampling, false},
-    {"#K", parse_mark, false},
-    {"#L", parse_loss, false},
-    {"#W", parse_warning, false},
-    {"#E", parse_end, false},
-    {"#U", parse_earlier_frees, false},
-    {"#", parse_comment, false},
-    {0},
-};
-
 static const struct line_type *find_type(const struct line_type *types, const char *tag, size_t length)
 {
     for (; types->tag; types++)
@@ -362,13 +151,13 @@ static bool parse_line(struct reader *reader, bool *is_event)
     if (((uint8_t)*line <= ' ' && line[strspn(line, " \t\r")] == '\n') || continues_command(reader))
         return true;
     if (!reader->file_version && *line != 'v')
-        return *line == '#' || reject_as_foreign(reader);
+        return *line == '#' || reader_reject_as_foreign(reader);
     const struct line_type *type = take_type(reader);
     if (!type && !reader->file_version)
-        return reject_as_foreign(reader);
+        return reader_reject_as_foreign(reader);
     if (!type)
         return *line == '#' || error_set(reader->error, "no line of a trace begins like this one");
-    if (reader->has_ended && type->parse != parse_comment && type->parse != parse_version)
+    if (reader->has_ended && strcmp(type->tag, "#") != 0 && strcmp(type->tag, "v") != 0)
         return error_set(reader->error, "the trace goes on after its '#E' line");
     *is_event = type->is_event;
     reader->in_command = false;
@@ -408,7 +197,7 @@ static bool keep_partial_line(struct reader *reader, const char *text, size_t si
     if (reader->partial_line.count + size > MAX_LINE) {
         reader->line_number++;
         return reader->file_version ? error_set(reader->error, "the line is longer than 4 MiB")
-                                    : reject_as_foreign(reader);
+                                    : reader_reject_as_foreign(reader);
     }
     while (reader->partial_line.capacity <= reader->partial_line.count + size)
         reader->partial_line.items = array_grow(reader->partial_line.items, &reader->partial_line.capacity, 1);

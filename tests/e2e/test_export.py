@@ -185,6 +185,13 @@ def test_no_output_replaces_a_trace():
         export("heaptrack", trace)
 
 
+def test_an_export_to_a_descriptor_joins_what_is_there():
+    Path("log").write_text("earlier\n")
+    with open("log", "a") as log:
+        export("folded", "--match", "start", small_recording().save(), output="/dev/stdout", stdout=log)
+    assert Path("log").read_text() == "earlier\nmain;start 1000\n"
+
+
 def test_a_failed_export_leaves_the_older_file():
     def limit_file_size():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

@@ -79,6 +79,7 @@ def test_a_malformed_line_is_named(rest, cause):
     (b"name,size\nmain,3\n", "not a trace"),
     ("v 10400 3\n".encode("utf-16"), "not a trace"),
     (b"v 10400 3\nX service\nI 0 0\n", "page size"),
+    (b"v 10400 3\rX service\r", "carriage return"),
     (b"v 10400 4\n", "version 4"),
     (b"v 10400 3\n#H 2 profile\n", "newer"),
     (b"\x28\xb5\x2f\xfd" + b"\xff" * 50, "damaged"),

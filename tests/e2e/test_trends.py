@@ -32,7 +32,8 @@ def busy_service(seed, ticks, idle_ticks=0):
             while len(requests) > generator.randint(1, 6):
                 recording.free(requests.popleft())
         garbage += [recording.allocate("garbage main", 500), recording.allocate("leak_among_garbage main", 500)]
-        recording.allocate("leak_among_garbage main", 60)
+        for _ in range(2):
+            recording.allocate("leak_among_garbage main", 50)
         if tick % (ticks // 12) == 1:
             while garbage:
                 recording.free(garbage.pop())
@@ -68,6 +69,18 @@ def test_the_default_report_leads_with_what_rises():
     assert rising.splitlines()[1].split()[0] == "leak" and others.splitlines()[1].split()[0] in ("cache", "table")
     assert report_json(trace)["stacks"][0]["trend"] == "rising"
     assert report_json(trace, "--by", "leaked")["stacks"][0]["trend"] == "levelled"
+
+
+def test_among_many_stacks_that_churn_none_rises_by_chance():
+    generator, recording, slots = random.Random(1), Recording(), {}
+    for _ in range(60):
+        for _ in range(2000):
+            slot = generator.randrange(6000)
+            if slot in slots:
+                recording.free(slots[slot])
+            slots[slot] = recording.allocate(f"f{generator.randrange(400)} main", generator.randint(1, 1000))
+        recording.tick()
+    assert report_json(recording.save(), "--since", "200ms")["totals"]["trend"] == "levelled"
 
 
 def test_a_buffer_that_keeps_doubling_is_rising():
