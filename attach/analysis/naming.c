@@ -11,7 +11,7 @@ struct function_name {
     uint64_t key;
 };
 
-enum role { ROLE_UNTRIED, ROLE_OWN, ROLE_RUNTIME };
+enum role { ROLE_UNTRIED, ROLE_OWN, ROLE_RUNTIME, ROLE_CUT };
 
 /* Patterns for short names. */
 static const char *const wrapper_functions[] = {
@@ -217,7 +217,8 @@ static enum role role_of(struct naming *naming, uint32_t number)
     const char *function = naming_function(naming, frame), *module = catalog_string(naming->catalog, frame->module);
     bool is_runtime = MATCHES(function, wrapper_functions) || MATCHES(module, runtime_modules) ||
                       MATCHES(catalog_string(naming->catalog, frame->file), wrapper_files);
-    *role = is_runtime ? ROLE_RUNTIME : ROLE_OWN;
+    bool is_cut = function && strcmp(function, STACK_CUT_NAME) == 0;
+    *role = is_cut ? ROLE_CUT : is_runtime ? ROLE_RUNTIME : ROLE_OWN;
     return *role;
 }
 
@@ -241,7 +242,7 @@ struct stack_view naming_view(struct naming *naming, uint32_t stack)
     if (view.own == view.count)
         view.own = 0;
     else if (naming->fold)
-        while (role_of(naming, view.frames[view.outer - 1]) != ROLE_OWN)
+        while (role_of(naming, view.frames[view.outer - 1]) == ROLE_RUNTIME)
             view.outer--;
     return view;
 }

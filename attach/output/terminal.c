@@ -139,7 +139,7 @@ static void print_trend(const struct view *view, const struct figures *figures)
     bool is_slow = figures->rate < 100;
     if (figures->trend == TREND_RISING)
         terminal_print(view, STYLE_BAD, "rising %s/%s",
-                       units_size((uint64_t)(figures->rate * (is_slow ? 3600 : 1))).text, is_slow ? "h" : "s");
+                       units_size((uint64_t)(figures->rate * (is_slow ? 3600.0F : 1.0F))).text, is_slow ? "h" : "s");
     else
         fputs(figures->trend == TREND_LEVELLED ? "levelled off" : "in flight", view->out);
 }

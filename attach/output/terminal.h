@@ -21,7 +21,7 @@ void terminal_print_figure(const struct view *view, const struct figures *figure
 void terminal_print_caveats(const struct view *view, const caveat_list *caveats);
 
 /* The function, padded to `width`, and where it is. */
-void terminal_print_frame(const struct view *view, uint32_t frame, enum style style, int width);
+void terminal_print_frame(const struct view *view, uint32_t number, enum style style, int width);
 
 /* Prints up to view->top of the rows from `first` to `end` whose metric is not zero, and sums up the others.
  * They are numbered on from `*shown`. */

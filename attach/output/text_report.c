@@ -57,11 +57,12 @@ static void print_placement(const struct view *view, const struct result *result
     int64_t crossed = result->totals.of[METRIC_OTHER_THREAD_FREES];
     if (crossed) {
         start_line(view, "Threads");
-        fprintf(view->out, "%s blocks were freed on another thread\n", units_count((uint64_t)crossed).text);
+        fprintf(view->out, "%s %s freed on another thread\n", units_count((uint64_t)crossed).text,
+                crossed == 1 ? "block was" : "blocks were");
     }
     if (pages->pages) {
         start_line(view, "Pages");
-        fprintf(view->out, "live blocks fill %.0f%% of %s pages, of which %s are at most a quarter full\n",
+        fprintf(view->out, "live blocks fill %.0f%% of %s pages; at most a quarter full: %s\n",
                 100 * (double)pages->used_bytes / (double)pages->page_bytes, units_count((uint64_t)pages->pages).text,
                 units_count((uint64_t)pages->by_fill[0]).text);
     }

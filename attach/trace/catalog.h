@@ -43,6 +43,9 @@ typedef ARRAY(uint32_t) frame_list;
 
 enum { CATALOG_MAX_DEPTH = 16384 };
 
+/* The function of the frame that stands for a stack's missing outer ones. */
+#define STACK_CUT_NAME "[stack cut]"
+
 void catalog_init(struct catalog *catalog);
 void catalog_deinit(struct catalog *catalog);
 

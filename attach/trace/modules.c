@@ -102,7 +102,7 @@ static uint32_t name_address(struct reader *reader, struct loaded_module *module
         count = symbol_file_lookup(module->file, ip - module->bias, found, LENGTH_OF(found));
     }
     if (count == 0)
-        found[count++] = (struct symbol_frame){.function = ip == 0 ? "[stack cut]" : NULL};
+        found[count++] = (struct symbol_frame){.function = ip == 0 ? STACK_CUT_NAME : NULL};
     for (size_t i = 0; i < count; i++) {
         struct frame frame = {
             .function = catalog_add_string(catalog, found[i].function),

@@ -113,6 +113,13 @@ def test_text_starts_each_stack_at_the_users_own_code():
     assert functions(report_json(trace)["stacks"][0]) == (wrapper, own, "main")
 
 
+def test_the_mark_of_a_cut_stack_is_shown_but_is_not_the_users_code():
+    recording = Recording()
+    recording.allocate(("zmalloc", "[stack cut]"), 8)
+    lines = heapattach("report", recording.save()).stdout.splitlines()
+    assert "zmalloc" in lines[-2] and "[stack cut]" in lines[-1]
+
+
 @pytest.mark.parametrize("metric, first", [("leaked", "start"), ("peak", "start"), ("allocations", "parse"),
                                            ("bytes", "parse"), ("temporary", "parse"), ("growth", "start")])
 def test_each_metric_ranks_the_stacks(metric, first):
