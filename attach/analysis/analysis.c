@@ -8,6 +8,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+enum { LOOK_AHEAD = 8 };
+
 struct boundary boundary_parse(const char *text)
 {
     uint64_t nanoseconds;
@@ -49,7 +51,10 @@ static void end_tick(struct analysis *analysis)
     size_t bucket = analysis->timeline.count - 1;
     for (size_t i = 0; i < analysis->touched.count; i++) {
         struct tally *tally = &analysis->tallies.items[analysis->touched.items[i]];
-        floors_observe(&tally->floors, bucket, tally->live);
+        if (i + LOOK_AHEAD < analysis->touched.count)
+            __builtin_prefetch(floors_end(&analysis->tallies.items[analysis->touched.items[i + LOOK_AHEAD]].floors));
+        if (tally->live || tally->floors.count)
+            floors_observe(&tally->floors, bucket, tally->live);
         tally->last_active_bucket = (uint16_t)bucket;
         tally->is_touched = false;
     }

@@ -5,12 +5,6 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-/* Holds until the next step. The last may lie one bucket ahead of the present. */
-struct step {
-    uint64_t bucket : 9;
-    uint64_t level : 55;
-};
-
 static int64_t last_level(const struct floors *floors)
 {
     return floors->count ? (int64_t)floors->steps[floors->count - 1].level : 0;

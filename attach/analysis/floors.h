@@ -3,11 +3,23 @@
 
 #include "attach/analysis/series.h"
 
+/* Holds until the next step. The last may lie one bucket ahead of the present. */
+struct step {
+    uint64_t bucket : 9;
+    uint64_t level : 55;
+};
+
 /* All zeroes is a floor of 0 throughout. Only changes are kept, so most sites need no memory here. */
 struct floors {
     struct step *steps;
     uint16_t count, capacity;
 };
+
+/* The memory that the next observation needs. */
+static inline const void *floors_end(const struct floors *floors)
+{
+    return floors->count ? &floors->steps[floors->count - 1] : NULL;
+}
 
 /* The site has held `live` bytes since a moment in this bucket, which is no earlier than the last one given. */
 void floors_observe(struct floors *floors, size_t bucket, int64_t live);

@@ -163,7 +163,7 @@ static void infer_details(struct reader *reader, struct event *events, size_t co
     const struct block *latest = profile->latest_kind ? &profile->kinds.items[profile->latest_kind - 1] : NULL;
     for (struct event *event = events; event < events + count; event++) {
         bool is_free = event->flags;
-        event->flags |= is_free && event->block == latest ? EVENT_TEMPORARY : 0;
+        event->flags |= (uint32_t)(is_free & (event->block == latest)) * EVENT_TEMPORARY;
         latest = is_free ? NULL : event->block;
     }
     profile->latest_kind = latest ? (size_t)(latest - profile->kinds.items) + 1 : 0;
@@ -183,23 +183,38 @@ static bool apply(struct reader *reader, struct event *events, size_t count)
     return reader_apply(reader, events, count);
 }
 
-/* scan_number() for up to seven lowercase digits, which reads nine bytes. It takes no branch on the number of digits,
- * which is too random to predict. Other characters that look like digits here fail the comparison with their value. */
-static inline bool scan_short_number(const char **cursor, uint64_t *number)
+#define EACH_BYTE UINT64_C(0x0101010101010101)
+
+static inline uint64_t load_word(const char *text)
 {
-    const uint64_t each = 0x0101010101010101;
-    uint64_t text;
-    memcpy(&text, *cursor + 1, sizeof text);
-    text = le64toh(text);
-    unsigned bits = (unsigned)__builtin_ctzll((~(text >> 4 | text >> 6) & each) | UINT64_C(1) << 56);
-    uint64_t digits = ((text & each * 15) + (text >> 6 & each) * 9) & each * 15;
-    uint64_t spelling = digits + each * '0' + ((digits + each * 6) >> 4 & each) * ('a' - '0' - 10);
-    if (**cursor != ' ' || bits == 0 || (spelling ^ text) << (64 - bits))
+    uint64_t word;
+    memcpy(&word, text, sizeof word);
+    return le64toh(word);
+}
+
+/* Decodes the lowercase hex digits in the low `bits` of a word, with no branch on their number, which is too random to
+ * predict. Any other character fails the comparison with its value's spelling. */
+static inline bool decode_word(uint64_t text, unsigned bits, uint64_t *number)
+{
+    uint64_t digits = (text + (text >> 6 & EACH_BYTE) * 9) & EACH_BYTE * 15;
+    uint64_t spelling = digits + EACH_BYTE * '0' + ((digits + EACH_BYTE * 6) >> 4 & EACH_BYTE) * ('a' - '0' - 10);
+    if (bits == 0 || (spelling ^ text) << (64 - bits))
         return false;
     digits <<= 64 - bits;
-    digits = (digits << 4 | digits >> 8) & 0x00ff00ff00ff00ff;
-    digits = (digits << 8 | digits >> 16) & 0x0000ffff0000ffff;
-    *number = (uint32_t)(digits << 16 | digits >> 32);
+    digits = (digits * 0x1001 >> 8) & 0x00ff00ff00ff00ff;
+    digits = (digits * 0x1000001 >> 16) & 0x0000ffff0000ffff;
+    *number = digits * 0x1000000000001 >> 32;
+    return true;
+}
+
+/* scan_number() for up to seven digits. It reads nine bytes. */
+static inline bool scan_short_number(const char **cursor, uint64_t *number)
+{
+    uint64_t text = load_word(*cursor + 1);
+    /* Adding 0x5f sets the top bit of all that is above a space. */
+    unsigned bits = (unsigned)__builtin_ctzll((~(text + EACH_BYTE * 0x5f) & EACH_BYTE * 0x80) | UINT64_C(1) << 63) - 7;
+    if (**cursor != ' ' || !decode_word(text, bits, number))
+        return false;
     *cursor += 1 + bits / 8;
     return true;
 }
