@@ -39,6 +39,8 @@ heapattach_component(ledger base track)
 heapattach_component(trace base ledger symbols dep::zstd dep::zlib Threads::Threads m)
 heapattach_component(analysis trace)
 heapattach_component(output analysis dep::jansson dep::protobuf dep::sysprof pprof_schema)
+heapattach_component(write ledger symbols dep::zstd m)
+heapattach_component(record write ptrace output)
 
 # A library of its own, since generated code is not held to our warnings.
 add_custom_command(OUTPUT pprof.pb-c.c pprof.pb-c.h DEPENDS output/pprof.proto
@@ -50,6 +52,11 @@ target_link_libraries(pprof_schema PUBLIC dep::protobuf)
 # The command line stands on all the others.
 get_target_property(other_components components INTERFACE_LINK_LIBRARIES)
 heapattach_component(cli ${other_components})
+
+# The copy that enters targets has no use for debug information.
+add_custom_command(OUTPUT stripped_library.so DEPENDS heapattach_library
+                   COMMAND ${CMAKE_OBJCOPY} --strip-debug $<TARGET_FILE:heapattach_library> stripped_library.so)
+heapattach_embed(cli library_image ${CMAKE_CURRENT_BINARY_DIR}/stripped_library.so)
 
 add_executable(heapattach cli/main.c)
 target_link_libraries(heapattach PRIVATE cli)

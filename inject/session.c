@@ -60,6 +60,8 @@ static bool set_up_process(void)
     if (process_page.is_set_up)
         return false;
     session.pid = (uint32_t)SYSCALL(SYS_getpid);
+    if (session.channel)
+        session.channel->has_forked = true;
     threads_forget_others();
     release_channel();
     return true;

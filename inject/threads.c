@@ -14,7 +14,7 @@ enum {
 
 #define STALE_GENERATION UINT64_MAX
 
-__thread struct thread *current_thread;
+__thread struct thread *current_thread __attribute__((tls_model("initial-exec")));
 static struct thread ignored_thread = {.is_busy = true};
 static struct thread *threads;
 static uint32_t thread_count, next_to_try;

@@ -19,26 +19,29 @@ enum {
     IDLE_REST_NS = 25 * NS_PER_MS,
 };
 
-void journal_begin(struct journal *journal, const struct journal_subject *subject)
+void journal_write_header(struct fd_writer *out, const struct journal_subject *subject, uint64_t start_unix_ms)
 {
     static const char *const kinds[] = {[TRACE_PROFILE] = "profile", [TRACE_SUMMARY] = "summary", [TRACE_RAW] = "raw"};
-    struct fd_writer *out = &journal->out;
-    struct timespec now;
     struct sysinfo machine = {0};
-    clock_gettime(CLOCK_REALTIME, &now);
     SYSCALL(SYS_sysinfo, &machine);
-
-    journal->subject = *subject;
     fd_writer_line(out, "v 10400 3");
     fd_writer_line(out, "#H 1 %s", kinds[subject->kind]);
-    fd_writer_line(out, "#P %x %x %t", subject->pid, (uint64_t)(now.tv_sec * 1000 + now.tv_nsec / NS_PER_MS),
-                   subject->name);
+    fd_writer_line(out, "#P %x %x %t", subject->pid, start_unix_ms, subject->name);
     fd_writer_line(out, "X %t", subject->command_line);
     fd_writer_line(out, "I %x %x", (uint64_t)PAGE_BYTES, (uint64_t)machine.totalram * machine.mem_unit / PAGE_BYTES);
     if (subject->attached)
         fd_writer_line(out, "A");
     if (subject->sample_interval)
         fd_writer_line(out, "#S %x", subject->sample_interval);
+}
+
+void journal_begin(struct journal *journal, const struct journal_subject *subject)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    journal->subject = *subject;
+    journal->start_unix_ms = (uint64_t)(now.tv_sec * 1000 + now.tv_nsec / NS_PER_MS);
+    journal_write_header(&journal->out, subject, journal->start_unix_ms);
 }
 
 static void write_resident_size(struct journal *journal)

@@ -26,12 +26,14 @@ struct journal {
     struct journal_subject subject;
     struct stamp_clock clock;
     struct merge merge;
-    uint64_t lost;
+    uint64_t start_unix_ms, lost;
     uint64_t tick_ns, flush_ns, event_ns; /* When each last happened. */
     uint64_t resident_pages;
     uint64_t events_in_step;
     struct fd_writer out;
 };
+
+void journal_write_header(struct fd_writer *out, const struct journal_subject *subject, uint64_t start_unix_ms);
 
 /* `out` and `clock` are ready. Writes the header, after which the sink may write its own. */
 void journal_begin(struct journal *journal, const struct journal_subject *subject);

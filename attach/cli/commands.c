@@ -5,6 +5,7 @@
 const struct command commands[] = {
     {
         .id = COMMAND_ATTACH,
+        .run = command_attach,
         .name = "attach",
         .usage = "[OPTIONS] PID...",
         .summary = "Start recording a running process",
@@ -16,6 +17,7 @@ const struct command commands[] = {
     },
     {
         .id = COMMAND_DETACH,
+        .run = command_detach,
         .name = "--detach",
         .usage = "--detach PID...",
         .summary = "Stop recording, and wait until the trace is complete",
@@ -26,6 +28,7 @@ const struct command commands[] = {
     },
     {
         .id = COMMAND_MARK,
+        .run = command_mark,
         .name = "--mark",
         .usage = "--mark LABEL PID...",
         .summary = "Put a named point in time into the running trace",
@@ -36,6 +39,7 @@ const struct command commands[] = {
     },
     {
         .id = COMMAND_STATUS,
+        .run = command_status,
         .name = "--status",
         .usage = "--status [PID...]",
         .summary = "Show what is being recorded, and the totals so far",
@@ -57,6 +61,7 @@ const struct command commands[] = {
     },
     {
         .id = COMMAND_RUN,
+        .run = command_run,
         .name = "run",
         .usage = "run [OPTIONS] -- CMD...",
         .summary = "Record a program from its start",

@@ -1,6 +1,6 @@
 #include "attach/cli/print.h"
 
-#include "attach/base/text.h"
+#include "attach/base/remark.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
@@ -9,21 +9,15 @@
 
 void print_message(const char *format, ...)
 {
-    char line[8192];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
+    remark_list(stderr, format, arguments);
     va_end(arguments);
-    char *printable = text_printable(line);
-    fprintf(stderr, "heapattach: %s\n", printable);
-    free(printable);
 }
 
 int print_error(const struct error *error)
 {
-    print_message("%s", error->message);
-    if (error->remedy[0])
-        print_message("%s", error->remedy);
+    remark_error(stderr, error);
     return STATUS_FAILED;
 }
 

@@ -4,7 +4,7 @@
 #include "attach/process/process.h"
 
 /* Bits of the flags in a task's stat file. */
-enum { TASK_EXITING = 0x4, TASK_IN_KERNEL = 0x200000 };
+enum { TASK_EXITING = 0x4, TASK_FORKED_WITHOUT_EXEC = 0x40, TASK_IN_KERNEL = 0x200000 };
 
 struct task_stat {
     char name[64];

@@ -56,7 +56,7 @@ static inline uint64_t cpu_zero_after(uint64_t value)
 
 static inline void cpu_prefetch_for_writing(const void *address)
 {
-    __asm__("prefetchw %a0" : : "p"(address));
+    __asm__("prefetchw (%0)" : : "r"(address));
 }
 
 /* glibc keeps this block at the top of the stack of every thread but the first. */

@@ -1,0 +1,80 @@
+#include "attach/cli/recording.h"
+
+#include "attach/base/clock.h"
+#include "attach/base/embedded.h"
+#include "attach/cli/print.h"
+
+#include <unistd.h>
+
+EMBEDDED_FILE(library_image);
+
+struct injection_options injection_options_from(const struct arguments *arguments)
+{
+    return (struct injection_options){.timeout_ms =
+                                          (arguments->timeout ? arguments->timeout : 10 * SECOND) / MILLISECOND,
+                                      .ignore_seccomp = arguments->ignore_seccomp,
+                                      .library = library_image,
+                                      .library_size = library_image_size};
+}
+
+static bool check_output(const struct arguments *arguments, struct error *error)
+{
+    const char *output = arguments->output;
+    if (!output)
+        return true;
+    if (!*output)
+        return error_set(error, "--output needs a file name");
+    if (arguments->pids.count > 1 && !strstr(output, "%p"))
+        return error_set(error, "each process needs a trace of its own: put %%p, the pid, in --output");
+    if (strcmp(output, "-") != 0)
+        return true;
+    if (arguments->program)
+        return error_set(error, "standard output belongs to the program, so the trace cannot go there");
+    if (arguments->children || arguments->every)
+        return error_set(error, "--%s writes several files, so they cannot go to standard output",
+                         arguments->children ? "children" : "every");
+    return arguments->foreground || arguments->duration ||
+           error_set(error, "a trace can go to standard output only with --foreground or --duration");
+}
+
+bool recording_options_from(const struct arguments *arguments, struct recording_options *options, struct error *error)
+{
+    if (arguments->raw && (arguments->summary || arguments->every))
+        return error_set(error, "--raw does not go with --%s", arguments->summary ? "summary" : "every");
+    *options = (struct recording_options){
+        .output = arguments->output,
+        .force = arguments->force,
+        .kind = arguments->raw       ? TRACE_RAW
+                : arguments->summary ? TRACE_SUMMARY
+                                     : TRACE_PROFILE,
+        .settings = {.sample_interval = arguments->sample,
+                     .depth = (uint32_t)arguments->depth,
+                     .mappings = arguments->mmap,
+                     .children = arguments->children,
+                     .drop_when_full = strcmp(arguments->on_full, "drop") == 0,
+                     .time_every_event = arguments->raw},
+        .max_size = arguments->max_size,
+        .max_memory = arguments->max_memory,
+        .snapshot_interval = arguments->every,
+        .duration = arguments->duration,
+        .until_exit = (pid_t)arguments->until_exit,
+        .debug_dirs = arguments->debug_dirs.items,
+        .debug_dir_count = arguments->debug_dirs.count,
+        .injection = injection_options_from(arguments),
+        /* Whoever detaches a background recording may have no terminal. */
+        .color = (arguments->foreground || arguments->duration || arguments->program) &&
+                 print_wants_color(arguments, stderr),
+    };
+    return check_output(arguments, error);
+}
+
+int print_reply(const struct reply *reply)
+{
+    reply_flush(reply);
+    fputs(reply->remarks_text, stderr);
+    fputs(reply->output_text, stdout);
+    fflush(stdout);
+    return reply->result == RESULT_FAILED       ? STATUS_FAILED
+           : reply->result == RESULT_INCOMPLETE ? STATUS_NO_VERDICT
+                                                : STATUS_SUCCESS;
+}

@@ -1,0 +1,18 @@
+/* What the commands that record have in common. */
+#pragma once
+
+#include "attach/cli/commands.h"
+#include "attach/record/options.h"
+#include "attach/record/reply.h"
+
+struct injection_options injection_options_from(const struct arguments *arguments);
+
+/* Fails on options that do not go together. */
+bool recording_options_from(const struct arguments *arguments, struct recording_options *options, struct error *error);
+
+/* Prints both of its texts, and returns the exit status. */
+int print_reply(const struct reply *reply);
+
+/* Leaves a recorder running in a process of its own, and appends what it says once the hooks are live. */
+void attach_in_background(const struct arguments *arguments, const struct recording_options *options,
+                          struct reply *reply);

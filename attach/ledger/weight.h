@@ -1,0 +1,18 @@
+/* What one sampled block stands for. */
+#pragma once
+
+#include "track/sampler.h"
+
+#include <math.h>
+
+struct weight {
+    uint64_t bytes, count;
+};
+
+/* The inverse of its chance to be sampled. The count is rounded at random, which keeps sums of counts unbiased. */
+static inline struct weight weight_of_sample(uint64_t size, uint64_t interval, uint64_t *random)
+{
+    double weight = -1 / expm1(-((double)size + 1) / (double)interval);
+    double fraction = (double)(random_next(random) >> 11) * 0x1p-53;
+    return (struct weight){(uint64_t)((double)size * weight + 0.5), (uint64_t)(weight + fraction)};
+}

@@ -1,0 +1,44 @@
+#include "attach/record/channel_file.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+struct channel *channel_file_map(int fd, struct error *error)
+{
+    /* A file that can shrink, or one of huge pages, could end us with SIGBUS. */
+    struct stat status;
+    struct statfs file_system;
+    int seals = fcntl(fd, F_GET_SEALS);
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) != 0 || status.st_size != sizeof(struct channel) ||
+        fstatfs(fd, &file_system) != 0 || file_system.f_type != TMPFS_MAGIC) {
+        error_set(error, "the process offered memory that is no channel of this version");
+        return NULL;
+    }
+    struct channel *channel = pages_map_file(fd, sizeof *channel);
+    if (!channel)
+        error_set(error, "there is no room to map the memory shared with the process");
+    return channel;
+}
+
+bool channel_file_answer(int fd, bool is_wanted)
+{
+    struct error unused;
+    struct channel *channel = channel_file_map(fd, &unused);
+    bool is_waiting = channel && channel->magic == CHANNEL_MAGIC && channel->state == CHANNEL_OPENED;
+    if (is_waiting && !is_wanted) {
+        channel->state = CHANNEL_OFF;
+        futex_wake(&channel->state, 1);
+    }
+    pages_unmap(channel, sizeof *channel);
+    return is_waiting;
+}
+
+void channel_file_unmap(struct channel *channel)
+{
+    if (channel && channel->state != CHANNEL_OPENED)
+        madvise(channel->words, sizeof channel->words, MADV_REMOVE);
+    pages_unmap(channel, sizeof *channel);
+}

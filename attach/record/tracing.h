@@ -1,0 +1,44 @@
+/* One trace being written from a channel that is on. All but tracing_progress() belongs to the recording's thread. */
+#pragma once
+
+#include "attach/record/options.h"
+#include "attach/write/profile_writer.h"
+
+struct tracing_setup {
+    const struct recording_options *options;
+    const struct process *process;
+    const struct trace_file *file;
+    struct channel *channel;
+    struct symbol_cache *symbols;
+    struct stamp_clock clock;
+    uint64_t queue_size;
+    bool attached;
+    FILE *remarks; /* Gets lines for people. */
+};
+
+/* One of the format's end reasons, and perhaps its cause. */
+struct ending {
+    const char *reason, *cause;
+};
+
+struct progress {
+    struct heap_totals totals;
+    uint64_t elapsed, file_size, lost;
+};
+
+/* Returns once the files of the process's modules are open. */
+struct tracing *tracing_begin(const struct tracing_setup *setup);
+
+/* Moves what has arrived, then rests. The reason is NULL while the trace can go on. */
+struct ending tracing_step(struct tracing *tracing);
+
+/* Calls `then` from another thread once the mark is in the file. */
+void tracing_mark(struct tracing *tracing, const char *label, scribe_task *then, void *context);
+void tracing_warn(struct tracing *tracing, const char *topic, const char *text);
+struct progress tracing_progress(const struct tracing *tracing);
+
+/* Takes the last events and turns the channel off. Returns the ending, or a worse one. */
+struct ending tracing_stop(struct tracing *tracing, struct ending ending);
+
+/* Completes the file and frees the tracing. Returns whether the trace has all that was asked for. */
+bool tracing_finish(struct tracing *tracing, struct ending ending);

@@ -1,0 +1,57 @@
+#include "attach/record/will.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct place {
+    int folder;
+    char name[16];
+};
+
+static struct place find_place(pid_t pid)
+{
+    char path[64];
+    struct stat status;
+    snprintf(path, sizeof path, "/tmp/heapattach-%u", geteuid());
+    mkdir(path, 0700);
+    struct place place = {.folder = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)};
+    snprintf(place.name, sizeof place.name, "%d", pid);
+    if (place.folder >= 0 &&
+        (fstat(place.folder, &status) != 0 || status.st_uid != geteuid() || (status.st_mode & 077))) {
+        close(place.folder);
+        place.folder = -1;
+    }
+    return place;
+}
+
+void will_write(pid_t pid, uint64_t start_time, const struct reply *reply)
+{
+    struct place place = find_place(pid);
+    int fd = openat(place.folder, place.name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd >= 0 && write(fd, &start_time, sizeof start_time) == sizeof start_time)
+        reply_write(reply, fd);
+    close(fd);
+    close(place.folder);
+}
+
+void will_remove(pid_t pid)
+{
+    struct place place = find_place(pid);
+    unlinkat(place.folder, place.name, 0);
+    close(place.folder);
+}
+
+bool will_take(pid_t pid, uint64_t start_time, struct reply *reply)
+{
+    struct place place = find_place(pid);
+    int fd = openat(place.folder, place.name, O_RDONLY | O_CLOEXEC);
+    uint64_t recorded;
+    /* Of two commands at once, the one that removes the file gets it. */
+    bool is_taken = fd >= 0 && unlinkat(place.folder, place.name, 0) == 0 &&
+                    read(fd, &recorded, sizeof recorded) == sizeof recorded &&
+                    (!start_time || start_time == recorded) && reply_read(reply, fd);
+    close(fd);
+    close(place.folder);
+    return is_taken;
+}

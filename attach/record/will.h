@@ -1,0 +1,14 @@
+/* The reply that a recorder leaves for a --detach that comes after its end. Wills are files in /tmp/heapattach-UID. */
+#pragma once
+
+#include "attach/record/reply.h"
+
+#include <stdint.h>
+#include <sys/types.h>
+
+/* Where that folder cannot be had, a late --detach just finds nothing. */
+void will_write(pid_t pid, uint64_t start_time, const struct reply *reply);
+void will_remove(pid_t pid);
+
+/* Appends the reply and removes it. A start time other than 0 must match, as the pid may have been reused. */
+bool will_take(pid_t pid, uint64_t start_time, struct reply *reply);

@@ -1,0 +1,28 @@
+/* The last step of a trace's text: through zstd if the file's name asks for it, and into the file. */
+#pragma once
+
+#include "attach/write/trace_file.h"
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+struct compressor {
+    int fd;
+    struct ZSTD_CCtx_s *zstd; /* NULL for plain text. */
+    int level;
+    int error;                /* The errno of the first failed write. */
+    _Atomic uint64_t written; /* To the file. */
+};
+
+void compressor_init(struct compressor *compressor, const struct trace_file *file);
+void compressor_deinit(struct compressor *compressor);
+
+/* Returns the error. Its form fits an fd_writer. */
+int compressor_write(void *compressor, const char *text, size_t size);
+
+/* Trades size for speed, or back, according to how many bytes of text are waiting. */
+void compressor_adapt(struct compressor *compressor, size_t backlog);
+
+/* After either, a reader of the file gets all the text so far. */
+void compressor_flush(struct compressor *compressor);
+void compressor_finish(struct compressor *compressor);

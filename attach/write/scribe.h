@@ -1,0 +1,42 @@
+/*
+ * The thread that does a trace's slow work: naming addresses, compressing and writing. Text waits for it in a queue, so
+ * that reading the channel goes on meanwhile.
+ */
+#pragma once
+
+#include "attach/write/namer.h"
+#include "attach/write/trace_file.h"
+
+#include <stdio.h>
+
+struct scribe_limits {
+    uint64_t file_size, queue_size;
+};
+
+/* Gets all the lines that name addresses so far, on the scribe's thread. */
+typedef void scribe_task(void *context, const char *definitions, size_t size);
+
+struct scribe *scribe_create(const struct trace_file *file, struct scribe_limits limits);
+
+/* Waits until all is written. Returns 0, or the errno of the first failed write. */
+int scribe_finish(struct scribe *scribe);
+void scribe_destroy(struct scribe *scribe);
+
+/* The next four are for the one thread that feeds the scribe. */
+
+/* The address is defined ahead of the text that is delivered next. */
+void scribe_add_address(struct scribe *scribe, struct code_address address);
+
+/* Queues whole lines, and waits while the queue is full. Its form fits an fd_writer. */
+int scribe_deliver(void *scribe, const char *text, size_t size);
+
+/* Runs the task once all text before it is in the file. */
+void scribe_then(struct scribe *scribe, scribe_task *task, void *context);
+
+/* Waits for the queue to empty. What is delivered afterwards is written even if the file is at its limit. */
+void scribe_begin_trailer(struct scribe *scribe);
+
+/* Why the file can take no more, or NULL. Text past that point is dropped, so the trace ends there. */
+const char *scribe_limit_reached(const struct scribe *scribe);
+int scribe_error(const struct scribe *scribe);
+uint64_t scribe_file_size(const struct scribe *scribe);
