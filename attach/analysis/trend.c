@@ -91,7 +91,8 @@ static double noisy_slope(const int64_t *levels, size_t count)
 /* The blocks of a stack that frees some come and go by chance, which moves N of them by about the root of N. */
 static bool is_beyond_chance(const int64_t *levels, size_t count, int64_t block_size)
 {
-    double end = (double)levels[count - 1], rise = end - (double)levels[count / PARTS];
+    int64_t early = levels[count / PARTS];
+    double end = (double)levels[count - 1], rise = end - (double)early;
     return measure(levels, count).deepest_fall == 0 || rise > 4 * sqrt(end * (double)block_size);
 }
 

@@ -50,6 +50,9 @@ void digest_print_leaks(struct digest *digest, FILE *stream, size_t top, bool co
 {
     struct result result;
     struct view view = take_snapshot(digest, &result, stream);
+    /* Totals that arrive in one batch have no history to judge growth by. */
+    for (size_t i = 0; i < result.stacks.count; i++)
+        result.stacks.items[i].figures.trend = TREND_UNKNOWN;
     view.top = top;
     view.color = color;
     text_write_summary(&view, &result);

@@ -139,7 +139,7 @@ TEST(a_trace_can_be_followed_while_it_is_written)
 
 TEST(a_digest_reports_on_text_in_memory)
 {
-    static const char batch[] = "#d 1 0 0 3 c00 1 400 0 0\n#b\n";
+    static const char batch[] = "c 3e8\n#d 1 0 0 3 c00 1 400 0 0\n#b\n";
     struct error error;
     struct digest *digest = digest_create();
     assert_true(digest_feed(digest, header, strlen(header), &error));
