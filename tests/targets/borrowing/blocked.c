@@ -4,6 +4,7 @@
  */
 #include "common.h"
 
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/epoll.h>
@@ -115,6 +116,12 @@ static void in_large_write(void)
     REQUIRE(write(STDIN_FILENO, buffer, LARGE) == LARGE);
 }
 
+static void in_small_writes(void)
+{
+    for (size_t done = 0; done < LARGE; done += PIPE_BUF)
+        REQUIRE(write(id, buffer, PIPE_BUF) == PIPE_BUF);
+}
+
 static void in_waitall(void)
 {
     REQUIRE(recv(STDIN_FILENO, buffer, LARGE, MSG_WAITALL) == LARGE);
@@ -135,6 +142,7 @@ static const struct mode modes[] = {
     {"semop", in_semop},
     {"condition", in_condition},
     {"write", in_large_write},
+    {"small-writes", in_small_writes},
     {"waitall", in_waitall},
     {0},
 };

@@ -8,6 +8,7 @@
 #include <link.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 static const char *plugin;
@@ -77,7 +78,7 @@ static void start_and_join(void)
 
 static void change_user(void)
 {
-    REQUIRE(gettid() != getpid() || setuid(getuid()) == 0);
+    REQUIRE(syscall(SYS_gettid) != getpid() || setuid(getuid()) == 0);
 }
 
 static const struct mode modes[] = {

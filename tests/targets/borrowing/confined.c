@@ -75,6 +75,8 @@ static void on_coroutine_stack(void)
         char neighbour[SMALL_STACK], stack[SMALL_STACK];
     } memory;
     memset(memory.neighbour, CANARY, sizeof memory.neighbour);
+    /* Binding read lazily would take more stack than the coroutine has left. */
+    REQUIRE(read(STDIN_FILENO, memory.stack, 0) == 0);
     ucontext_t scheduler, coroutine;
     getcontext(&coroutine);
     coroutine.uc_stack = (stack_t){.ss_sp = memory.stack, .ss_size = sizeof memory.stack};
@@ -95,7 +97,7 @@ static void not_dumpable(void)
     serve();
 }
 
-static void limit(int resource, rlim_t value)
+static void limit(enum __rlimit_resource resource, rlim_t value)
 {
     REQUIRE(setrlimit(resource, &(struct rlimit){value, value}) == 0);
 }

@@ -1,0 +1,85 @@
+"""The checks behind tests/soak/run.py. The name keeps them out of the ordinary test run."""
+
+import itertools
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from borrowing import cycle, descriptors, expect_alive, plugin, ready, record_leak, status_field, target
+from test_borrowing import expect_intact, state_target, survives_each_kill, wait_until_asleep
+
+CYCLES = int(os.environ["SOAK_CYCLES"])
+SYSROOTS = [Path(path) for path in os.environ["SOAK_SYSROOTS"].split(os.pathsep) if path]
+
+TARGETS = [("busy", mode, threads) for mode in ("arena", "dlopen", "fork") for threads in (1, 3)]
+TARGETS += [("busy", "mmap", 1), ("busy", "callback", 1), ("busy", "threads", 3), ("signals",)]
+
+WARM_UP = 10
+SLACK_KIB = 512
+
+
+def least_size(process):
+    """The targets map and unmap all the time, so each figure is the lowest of many looks."""
+    looks = [(len(descriptors(process.pid)), len(Path(f"/proc/{process.pid}/maps").read_text().splitlines()),
+              int(status_field(process.pid, "RssAnon")) + int(status_field(process.pid, "RssShmem")))
+             for _ in range(300)]
+    return [min(figure) for figure in zip(*looks)]
+
+
+@pytest.mark.parametrize("command", TARGETS, ids=lambda command: "-".join(map(str, command)))
+def test_cycles_leave_the_target_alive_and_no_larger(spawn, command):
+    process = ready(spawn(target(command[0]), *command[1:], plugin()))
+    cycle(process.pid, WARM_UP)
+    files, mappings, memory = least_size(process)
+    for _ in range(-(-CYCLES // len(TARGETS))):
+        cycle(process.pid)
+        expect_alive(process)
+    later_files, later_mappings, later_memory = least_size(process)
+    # A plugin that is half loaded, or another thread's arena, accounts for a few.
+    assert later_files <= files + 1
+    assert later_mappings <= mappings + 8
+    assert later_memory <= memory + SLACK_KIB
+
+
+def test_a_thread_restores_itself_after_a_kill_at_every_step(spawn):
+    survives_each_kill(lambda: state_target(spawn), expect_intact, itertools.count(1))
+
+
+def in_sysroot(sysroot, name, *flags):
+    libraries = sysroot / "lib64"
+    return target(name, *flags, f"--sysroot={sysroot}", "-nostdinc", f"-isystem{sysroot}/usr/include",
+                  "-iwithprefix", "include", f"-B{sysroot}/usr/lib64", f"-L{libraries}", "-ldl",
+                  f"-Wl,--disable-new-dtags,-rpath={libraries},--dynamic-linker={libraries}/ld-linux-x86-64.so.2")
+
+
+def test_other_releases_of_glibc(spawn, sysroot):
+    def start(name, *arguments, flags=()):
+        process = ready(spawn(in_sysroot(sysroot, name, *flags), *arguments))
+        assert str(sysroot) in Path(f"/proc/{process.pid}/task/{max(os.listdir(f'/proc/{process.pid}/task'))}/maps"
+                                    ).read_text()
+        return process
+
+    for mode in "plain", "beside-main", "coroutine":
+        record_leak(start("confined", mode))
+    process = start("state", flags=["-lm"])
+    cycle(process.pid, 2)
+    expect_intact(process)
+    process = start("blocked", "nanosleep")
+    cycle(process.pid, 2)
+    wait_until_asleep(process.pid)
+    os.kill(process.pid, signal.SIGUSR1)
+    process.expect("woken")
+    process = start("idle")
+    cycle(process.pid, 2)
+    assert process.ask() == "alive"
+    for mode, threads in itertools.product(["arena", "mmap", "aligned", "dlopen", "fork"], [1, 3]):
+        with start("busy", mode, threads, plugin()) as process:
+            cycle(process.pid, 5)
+            expect_alive(process)
+
+
+def pytest_generate_tests(metafunc):
+    if "sysroot" in metafunc.fixturenames:
+        metafunc.parametrize("sysroot", SYSROOTS, ids=str)
