@@ -7,7 +7,7 @@ import signal
 import tempfile
 from pathlib import Path
 
-from harness import COMMAND, compile_target, heapattach, report_json, run
+from harness import COMMAND, compile_target, heapattach, report_json, run, wait_until
 
 NOBODY = 65534
 AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
@@ -52,6 +52,7 @@ def descriptors(pid):
 
 def footprint(pid):
     """What a refused attach must leave as it was."""
+    wait_until(lambda: status_field(pid, "State") in "ST")
     return descriptors(pid), Path(f"/proc/{pid}/maps").read_text(), status_field(pid, "SigBlk")
 
 
