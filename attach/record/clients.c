@@ -23,6 +23,8 @@ static void describe(FILE *stream, const struct family *family, const struct mem
                 units_size(progress.totals.peak_bytes).text);
     if (progress.lost)
         fprintf(stream, "; %s events lost", units_count(progress.lost).text);
+    if (progress.pause_us)
+        fprintf(stream, "\n  attaching paused one thread for %.1f ms", (double)progress.pause_us / 1000);
     fputc('\n', stream);
 }
 

@@ -28,6 +28,7 @@ struct recording {
     struct channel *channel;
     struct lifeline lifeline;
     struct stamp_clock clock;
+    uint64_t pause_us;
     char *warnings;
     struct recording_outcome outcome;
     FILE *remarks;
@@ -79,7 +80,7 @@ static bool connect_to_process(struct recording *recording, struct error *error)
         return take_channel(recording, setup->offered_channel, error);
     struct injection_options options = setup->options->injection;
     options.cancel = &recording->is_stopping;
-    return injection_start(&setup->process, &options, take_channel, recording, NULL, error);
+    return injection_start(&setup->process, &options, take_channel, recording, &recording->pause_us, error);
 }
 
 static size_t count_descendants(const struct process *process)
@@ -244,6 +245,7 @@ struct progress recording_progress(struct recording *recording)
     pthread_mutex_lock(&recording->lock);
     struct progress progress = recording->progress;
     pthread_mutex_unlock(&recording->lock);
+    progress.pause_us = recording->phase == RECORDING_STARTING ? 0 : recording->pause_us;
     return progress;
 }
 

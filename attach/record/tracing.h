@@ -24,6 +24,7 @@ struct ending {
 struct progress {
     struct heap_totals totals;
     uint64_t elapsed, file_size, lost;
+    uint64_t pause_us; /* Of the thread that attaching borrowed, or 0. */
 };
 
 /* Returns once the files of the process's modules are open. */

@@ -1,0 +1,140 @@
+"""What a recording costs besides time in the hooks: pauses, memory, idle CPU and disk."""
+
+import re
+import statistics
+import time
+from pathlib import Path
+
+from cost import ATTACH, remove_traces
+from programs import HEAPATTACH, Running, Workload, built, churn, hoard, node, quietly
+
+MIB = 1 << 20
+
+
+def attach(running: Running, *options: str) -> str:
+    """Returns the recorder's pid."""
+    quietly(HEAPATTACH, "-o", "trace.zst", *options, running.pid)
+    return status_field(running, r"recorder (\d+)")
+
+
+def status_field(running: Running, pattern: str) -> str:
+    match = re.search(pattern, quietly(HEAPATTACH, "--status", running.pid))
+    assert match
+    return match[1]
+
+
+def finish(running: Running) -> int:
+    quietly(HEAPATTACH, "--detach", running.pid)
+    running.finish()
+    return remove_traces()
+
+
+def memory(pid: str, key: str = "VmRSS") -> int:
+    match = re.search(rf"{key}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    assert match
+    return int(match[1]) * 1024
+
+
+def cpu_seconds(pid: str) -> float:
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+
+
+def row(name: str, figure: str) -> None:
+    print(f"| {name} | {figure} |", flush=True)
+
+
+def time_attaching(workload: Workload) -> tuple[float, float, float]:
+    """Milliseconds: the pause, the command, and all of attach, detach and report."""
+    running = Running(workload)
+    start = time.perf_counter()
+    quietly(HEAPATTACH, "-o", "trace.zst", running.pid)
+    command = time.perf_counter() - start
+    pause = float(status_field(running, r"paused one thread for ([\d.]+) ms"))
+    running.work()
+    start = time.perf_counter()
+    quietly(HEAPATTACH, "--detach", running.pid)
+    quietly(HEAPATTACH, "report", "trace.zst")
+    rest = time.perf_counter() - start
+    running.finish()
+    remove_traces()
+    return pause, command * 1e3, (command + rest) * 1e3
+
+
+def longest_gaps() -> list[float]:
+    running = Running(Workload("pace", [built("heap.c"), "pace"]))
+    running.send("\n")
+    time.sleep(0.02)
+    quietly(HEAPATTACH, "-o", "trace.zst", running.pid)
+    running.send("\n")
+    gaps = sorted(map(float, running.await_line("done").split()[1:]))
+    finish(running)
+    return gaps
+
+
+def show_attaching(runs: int) -> None:
+    print("| Attaching | Median |\n|---|---|")
+    for workload in (churn("a small program", 1, 1000), node()):
+        pause, command, whole = map(statistics.median, zip(*(time_attaching(workload) for _ in range(runs))))
+        row(f"{workload.name}: the borrowed thread's pause", f"{pause:.1f} ms")
+        row(f"{workload.name}: the command", f"{command:.0f} ms")
+        row(f"{workload.name}: attach, detach and report", f"{whole:.0f} ms")
+    other, borrowed = map(statistics.median, zip(*(longest_gaps() for _ in range(runs))))
+    row("longest gap that two napping threads see themselves", f"{borrowed:.1f} ms and {other:.1f} ms")
+
+
+def added_to_target(threads: int) -> float:
+    sizes = []
+    for is_recorded in (False, True):
+        running = Running(churn("churn", threads, 8_000_000))
+        if is_recorded:
+            attach(running)
+        running.work()
+        sizes.append(memory(running.pid, "VmHWM"))
+        finish(running) if is_recorded else running.finish()
+    return (sizes[1] - sizes[0]) / MIB
+
+
+def recorder_peak(workload: Workload, *options: str) -> int:
+    running = Running(workload)
+    recorder = attach(running, *options)
+    running.work()
+    quietly(HEAPATTACH, "--mark", "read", running.pid)
+    peak = memory(recorder, "VmHWM")
+    finish(running)
+    return peak
+
+
+def idle_share() -> float:
+    running = Running(churn("idle", 8, 1000))
+    recorder = attach(running)
+    running.work()
+    time.sleep(2)
+    before = cpu_seconds(recorder)
+    time.sleep(5)
+    share = (cpu_seconds(recorder) - before) / 5
+    finish(running)
+    return share
+
+
+def show_memory(runs: int) -> None:
+    print("| Memory and idle cost | |\n|---|---|")
+    for threads in (8, 2000):
+        row(f"added to a target with {threads} busy threads", f"{added_to_target(threads):.1f} MiB")
+    base = recorder_peak(hoard("few", 1000))
+    for blocks in (1_000_000, 7_000_000, 10_000_000):
+        row(f"recorder, with {blocks:,} live blocks",
+            f"{(recorder_peak(hoard('many', blocks)) - base) / blocks:.0f} bytes a block")
+    for events in (10_000_000, 1_000_000_000):
+        row(f"recorder, after {events:,} events", f"{recorder_peak(churn('long', 1, events // 2)) / MIB:.0f} MiB")
+    row("recorder, while the target is idle", f"{idle_share():.2%} of a core")
+
+
+def show_minute(runs: int) -> None:
+    print("| A minute of churn | Trace |\n|---|---|")
+    for name, options in ((ATTACH.name, []), ("--summary", ["--summary"]), ("--sample 512k", ["--sample", "512k"])):
+        running = Running(churn("endless", 1, 10**12))
+        running.send("\n")
+        quietly(HEAPATTACH, "-o", "trace.zst", "--duration", "60s", *options, running.pid)
+        running.process.kill()
+        running.process.wait()
+        row(name, f"{remove_traces() / 1024:,.0f} KiB")
