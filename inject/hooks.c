@@ -97,14 +97,15 @@ BLOCK_HOOK(release)
     return without_tail_call(CALL_REAL());
 }
 
-BLOCK_HOOK(release_by_loader)
+/* Its real function is the way to the hook of free, which must see the loader as its caller. */
+static uintptr_t hook_loader_free(PARAMETERS)
 {
     if (a) {
         if (!process_page.is_set_up)
             session_notice_fork();
         modules_notice_loader_free((const void *)a);
     }
-    return release(a, b, c, d, e, binding, caller, sampling);
+    return CALL_REAL();
 }
 
 static size_t whole_pages(size_t length)
@@ -180,15 +181,15 @@ static uintptr_t hook_exit(PARAMETERS)
     return CALL_REAL();
 }
 
-#define HOOKS(mode)                                                                                             \
-    {                                                                                                           \
-        [SHAPE_MALLOC] = mode##_simple_allocation, [SHAPE_ALLOCATE] = mode##_allocation,                        \
-        [SHAPE_ALLOCATE_INTO] = mode##_allocation_into, [SHAPE_COPY_STRING] = mode##_string_copy,               \
-        [SHAPE_REALLOCATE] = mode##_reallocation, [SHAPE_REALLOCATE_OR_FREE] = mode##_reallocation,             \
-        [SHAPE_RESIZE] = mode##_reallocation, [SHAPE_FREE] = mode##_release,                                    \
-        [SHAPE_LOADER_FREE] = mode##_release_by_loader, [SHAPE_MMAP] = hook_mmap, [SHAPE_MMAP64] = hook_mmap64, \
-        [SHAPE_MREMAP] = hook_mremap, [SHAPE_MUNMAP] = hook_munmap, [SHAPE_LOOKUP] = patch_then_jump,           \
-        [SHAPE_NAME_THREAD] = hook_name_thread, [SHAPE_PRCTL] = hook_prctl, [SHAPE_EXIT] = hook_exit,           \
+#define HOOKS(mode)                                                                                                  \
+    {                                                                                                                \
+        [SHAPE_MALLOC] = mode##_simple_allocation, [SHAPE_ALLOCATE] = mode##_allocation,                             \
+        [SHAPE_ALLOCATE_INTO] = mode##_allocation_into, [SHAPE_COPY_STRING] = mode##_string_copy,                    \
+        [SHAPE_REALLOCATE] = mode##_reallocation, [SHAPE_REALLOCATE_OR_FREE] = mode##_reallocation,                  \
+        [SHAPE_RESIZE] = mode##_reallocation, [SHAPE_FREE] = mode##_release, [SHAPE_LOADER_FREE] = hook_loader_free, \
+        [SHAPE_MMAP] = hook_mmap, [SHAPE_MMAP64] = hook_mmap64, [SHAPE_MREMAP] = hook_mremap,                        \
+        [SHAPE_MUNMAP] = hook_munmap, [SHAPE_LOOKUP] = patch_then_jump, [SHAPE_NAME_THREAD] = hook_name_thread,      \
+        [SHAPE_PRCTL] = hook_prctl, [SHAPE_EXIT] = hook_exit,                                                        \
     }
 
 void *const recording_hooks[] = HOOKS(record);

@@ -7,6 +7,7 @@
 #include "inject/word_writer.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum direction { HOOK, UNHOOK };
@@ -111,24 +112,30 @@ static bool is_hooked_now(const struct binding *binding)
     return shape < SHAPE_MMAP || shape > SHAPE_MUNMAP ? shape != SHAPE_EXIT || chosen.exits : chosen.mappings;
 }
 
+static uintptr_t without_stubs(uintptr_t address)
+{
+    for (const struct binding *binding; (binding = binding_of_stub(address));)
+        address = (uintptr_t)binding->real;
+    return address;
+}
+
 /* Returns false for a slot that holds a definition and not its stub, which lets calls go unseen. */
 static bool patch_slot(struct word_writer *writer, uintptr_t slot, const char *name, enum direction direction)
 {
-    uintptr_t value = *(const volatile uintptr_t *)slot;
-    const struct binding *binding = binding_of_stub(value);
-    if (binding && direction == UNHOOK) {
-        word_writer_replace(writer, slot, value, (uintptr_t)binding->real);
-        return true;
-    }
-    binding = binding ? binding : binding_find(name, value);
+    uintptr_t value = *(const volatile uintptr_t *)slot, original = without_stubs(value);
+    const struct binding *binding = binding_find(name, original);
+    if (direction == UNHOOK && value == original)
+        return !binding || !is_hooked_now(binding) || binding->function->shape >= SHAPE_LOOKUP;
+    if (direction == UNHOOK)
+        return word_writer_replace(writer, slot, value, original);
+
+    /* Where a program that is not position-independent takes the address of free, that is its own PLT stub. */
+    bool is_loader_free =
+        object_is_loader(writer->object) && strcmp(name, "free") == 0 && (binding || original == (uintptr_t)free);
+    if (is_loader_free && !(binding = binding_for(&loader_free, binding ? binding_stub(binding) : original)))
+        return false;
     if (!binding || !is_hooked_now(binding))
         return true;
-    if (direction == UNHOOK)
-        return binding->function->shape >= SHAPE_LOOKUP;
-
-    bool is_loader_free = object_is_loader(writer->object) && binding->function->call == CALL_FREE;
-    if (is_loader_free && !(binding = binding_for(&loader_free, (uintptr_t)binding->real)))
-        return false;
     bool replaced = value == binding_stub(binding) || word_writer_replace(writer, slot, value, binding_stub(binding));
     loader_free_is_hooked |= is_loader_free && replaced;
     return replaced;

@@ -185,7 +185,7 @@ static long unhook(void)
 {
     long result = session_stop();
     for (int attempt = 0; result == -EAGAIN && attempt < START_ATTEMPTS; attempt++) {
-        futex_wait(&(_Atomic uint32_t){0}, 0, RETRY_NS);
+        futex_wait(&phase, phase, RETRY_NS);
         result = session_stop();
     }
     return result;

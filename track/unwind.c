@@ -253,6 +253,8 @@ void unwinder_walk(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintpt
         }
         sp = cfa;
     }
+    /* Nothing describes the loader's entry point, but nothing can lie beyond it either. */
+    is_cut &= (uintptr_t)__libc_stack_end - step->sp >= 2 * sizeof sp;
     replace_stack(unwinder, step, is_cut);
     unwinder->reusable_count = reusable ? unwinder->count : 0;
 }

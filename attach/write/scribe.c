@@ -182,7 +182,7 @@ int scribe_finish(struct scribe *scribe)
     pthread_cond_broadcast(&scribe->changed);
     pthread_mutex_unlock(&scribe->lock);
     pthread_join(scribe->thread, NULL);
-    return scribe->error = scribe->compressor.error;
+    return scribe->compressor.error;
 }
 
 void scribe_destroy(struct scribe *scribe)

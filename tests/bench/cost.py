@@ -81,8 +81,8 @@ def ratio(theirs: float, ours: float) -> str:
 
 
 def compare_workloads(workloads: list[Workload], runs: int) -> None:
-    print("| Workload | Alone | heaptrack adds | heapattach adds | Ratio | Sampling adds | Trace size against heaptrack's"
-          " | Finishing: heaptrack, heapattach |\n" + "|---" * 8 + "|")
+    print("| Workload | Alone | heaptrack adds | heapattach adds | Ratio | Sampling adds"
+          " | Trace size against heaptrack's | Finishing: heaptrack, heapattach |\n" + "|---" * 8 + "|")
     for workload in workloads:
         taken = measure(workload, [ALONE, *PEERS, ATTACH, SAMPLE], runs)
         alone, ours, peer = taken[ALONE.name].seconds, taken[ATTACH.name], taken[PEERS[0].name]
@@ -91,7 +91,8 @@ def compare_workloads(workloads: list[Workload], runs: int) -> None:
         print(f"| {workload.name} | {amount(workload, alone)} | {amount(workload, theirs)}"
               f" | {amount(workload, ours.seconds - alone)} | {ratio(theirs, ours.seconds - alone)}"
               f" | {amount(workload, sampling) if workload.pairs else f'{sampling / alone:.1%}'}"
-              f" | {ours.trace_size / peer.trace_size:.2f}x | {peer.finishing:.2f} s, {ours.finishing:.2f} s |", flush=True)
+              f" | {ours.trace_size / peer.trace_size:.2f}x | {peer.finishing:.2f} s, {ours.finishing:.2f} s |",
+              flush=True)
 
 
 def compare_modes(workload: Workload, runs: int) -> None:

@@ -5,7 +5,7 @@ import statistics
 import time
 from pathlib import Path
 
-from cost import ATTACH, remove_traces
+from cost import remove_traces
 from programs import HEAPATTACH, Running, Workload, built, churn, hoard, node, quietly
 
 MIB = 1 << 20
@@ -131,10 +131,10 @@ def show_memory(runs: int) -> None:
 
 def show_minute(runs: int) -> None:
     print("| A minute of churn | Trace |\n|---|---|")
-    for name, options in ((ATTACH.name, []), ("--summary", ["--summary"]), ("--sample 512k", ["--sample", "512k"])):
+    for options in ("", "--summary", "--sample 512k"):
         running = Running(churn("endless", 1, 10**12))
         running.send("\n")
-        quietly(HEAPATTACH, "-o", "trace.zst", "--duration", "60s", *options, running.pid)
+        quietly(HEAPATTACH, "-o", "trace.zst", "--duration", "60s", *options.split(), running.pid)
         running.process.kill()
         running.process.wait()
-        row(name, f"{remove_traces() / 1024:,.0f} KiB")
+        row(options or "default", f"{remove_traces() / 1024:,.0f} KiB")

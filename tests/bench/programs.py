@@ -32,7 +32,10 @@ class Workload:
 
 
 def quietly(*command: str) -> str:
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode != 0:
+        raise RuntimeError(f"{' '.join(command)} ended with status {result.returncode}:\n{result.stderr}")
+    return result.stdout
 
 
 def built(source: str) -> str:
@@ -86,7 +89,8 @@ def real() -> list[Workload]:
         Workload("c++", [built("containers.cpp")]),
         Workload("python", ["/usr/bin/python3", str(SOURCES / "documents.py")], environment={"PYTHONMALLOC": "malloc"}),
         Workload("perl", ["perl", str(SOURCES / "words.pl")]),
-        Workload("sqlite3", ["sqlite3", ":memory:"], prelude=".print ready\n", work=(SOURCES / "orders.sql").read_text()),
+        Workload("sqlite3", ["sqlite3", ":memory:"], prelude=".print ready\n",
+                 work=(SOURCES / "orders.sql").read_text()),
         node(),
         redis(),
         Workload("compiler", [compiler, "-fpreprocessed", "-quiet", "-O2", "-o", "-"], ready="", ends_input=True,

@@ -33,6 +33,6 @@ def show_reading(runs: int) -> None:
         record(workload, ATTACH)
         rounds = [[seconds_and_mib(command) for command in COMMANDS.values()] for _ in range(runs)]
         medians = [map(statistics.median, zip(*taken)) for taken in zip(*rounds)]
-        print(f"| {workload.name} | " + " | ".join(f"{seconds:.2f} s, {mib:.0f} MiB" for seconds, mib in medians) + " |",
-              flush=True)
+        cells = " | ".join(f"{seconds:.2f} s, {mib:.0f} MiB" for seconds, mib in medians)
+        print(f"| {workload.name} | {cells} |", flush=True)
         remove_traces()
