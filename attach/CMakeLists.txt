@@ -39,6 +39,7 @@ heapattach_component(ledger base track)
 heapattach_component(trace base ledger symbols dep::zstd dep::zlib Threads::Threads m)
 heapattach_component(analysis trace)
 heapattach_component(output analysis dep::jansson dep::protobuf dep::sysprof pprof_schema)
+heapattach_component(top output dep::ncurses)
 heapattach_component(write ledger symbols dep::zstd m)
 heapattach_component(record write ptrace output)
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static uint64_t key_of_stack(enum grouping grouping, struct naming *naming, uint32_t stack, bool across_builds)
+uint64_t rows_key(enum grouping grouping, struct naming *naming, uint32_t stack, bool across_builds)
 {
     if (grouping == GROUP_NOTHING)
         return stack;
@@ -31,8 +31,7 @@ static void add_rows(struct rows *rows, struct index *index, const struct result
         const struct stack_entry *entry = by_thread ? NULL : &result->stacks.items[i];
         const struct figures *figures = entry ? &entry->figures : &result->threads.items[i].figures;
         uint32_t thread = entry ? 0 : result->threads.items[i].name, number;
-        if (index_add(index, entry ? key_of_stack(rows->grouping, naming, entry->stack, across_builds) : thread,
-                      &number))
+        if (index_add(index, entry ? rows_key(rows->grouping, naming, entry->stack, across_builds) : thread, &number))
             ARRAY_PUSH(&rows->list, (struct row){.thread = thread, .number = number});
         struct row *row = &rows->list.items[number];
         /* The stack that leaks most stands for the row. */

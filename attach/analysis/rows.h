@@ -31,6 +31,9 @@ void rows_init(struct rows *rows, const struct result *result, const struct resu
                struct naming *naming);
 void rows_deinit(struct rows *rows);
 
+/* Equal for the stacks that share a row. */
+uint64_t rows_key(enum grouping grouping, struct naming *naming, uint32_t stack, bool across_builds);
+
 enum ranking { RANK_LARGEST, RANK_RISING_FIRST, RANK_LARGEST_CHANGE };
 
 void rows_rank(struct rows *rows, enum metric metric, enum ranking ranking);

@@ -29,14 +29,9 @@ static void start(struct run *run, const struct arguments *arguments, const stru
                   int caller, struct reply *reply)
 {
     /* Blocked, not handled: a borrowed thread is always given back first. */
-    sigset_t endings;
-    sigemptyset(&endings);
-    const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
-    for (size_t i = 0; i < LENGTH_OF(numbers); i++)
-        sigaddset(&endings, numbers[i]);
-    sigprocmask(SIG_BLOCK, &endings, NULL);
+    int signals = catch_ending_signals();
     struct error error;
-    *run = (struct run){recorder_create(options, &error), signalfd(-1, &endings, SFD_CLOEXEC)};
+    *run = (struct run){recorder_create(options, &error), signals};
     if (!run->recorder) {
         remark_error(reply->remarks, &error);
         reply_worsen(reply, RESULT_FAILED);

@@ -72,6 +72,7 @@ const struct command commands[] = {
     },
     {
         .id = COMMAND_TOP,
+        .run = command_top,
         .name = "top",
         .usage = "top [OPTIONS] PID",
         .summary = "Watch a process's heap live",

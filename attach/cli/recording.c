@@ -4,6 +4,8 @@
 #include "attach/base/embedded.h"
 #include "attach/cli/print.h"
 
+#include <signal.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
 EMBEDDED_FILE(library_image);
@@ -66,6 +68,17 @@ bool recording_options_from(const struct arguments *arguments, struct recording_
                  print_wants_color(arguments, stderr),
     };
     return check_output(arguments, error);
+}
+
+int catch_ending_signals(void)
+{
+    sigset_t endings;
+    sigemptyset(&endings);
+    const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+    for (size_t i = 0; i < LENGTH_OF(numbers); i++)
+        sigaddset(&endings, numbers[i]);
+    sigprocmask(SIG_BLOCK, &endings, NULL);
+    return signalfd(-1, &endings, SFD_CLOEXEC);
 }
 
 int print_reply(const struct reply *reply)

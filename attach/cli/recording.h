@@ -10,6 +10,9 @@ struct injection_options injection_options_from(const struct arguments *argument
 /* Fails on options that do not go together. */
 bool recording_options_from(const struct arguments *arguments, struct recording_options *options, struct error *error);
 
+/* Blocks the signals that ask a program to end, and returns a signalfd for them. */
+int catch_ending_signals(void);
+
 /* Prints both of its texts, and returns the exit status. */
 int print_reply(const struct reply *reply);
 
