@@ -1,12 +1,15 @@
 /* The ways in which the library is told to begin: by the command through ptrace, or by its environment. */
 #include "inject/objects.h"
+#include "inject/output.h"
 #include "inject/session.h"
 #include "inject/standalone.h"
 #include "track/control.h"
+#include "track/lifeline.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/auxv.h>
 
 __attribute__((visibility("default"))) long heapattach_control(long version, long operation)
 {
@@ -70,6 +73,7 @@ static void visit_lobby(const char *path)
     long fd = SYSCALL(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC);
     if (fd < 0)
         return;
+    lifeline_tie_to_mappings(fd);
     struct lobby *lobby = pages_map_file((int)fd, sizeof *lobby);
     SYSCALL(SYS_close, fd);
     if (lobby)
@@ -85,18 +89,29 @@ static bool was_loaded_at_start(void)
     return map && map->l_ld == _DYNAMIC;
 }
 
+static void record_alone(char **environment, const char *output)
+{
+    /* In a child, the descriptor could be a file of the program's own. At best two traces would be mixed. */
+    if (output_is_descriptor(output))
+        remove_variable(environment, OUTPUT_VARIABLE);
+    long result = standalone_start(output, true);
+    if (result < 0)
+        output_explain_failure(output, (int)-result);
+}
+
 __attribute__((constructor)) static void begin(int argc, char **argv, char **environment)
 {
     (void)argc, (void)argv;
-    if (!was_loaded_at_start())
+    /* The environment of a set-user-ID program is its caller's, who must not choose the files that it writes. */
+    if (!was_loaded_at_start() || getauxval(AT_SECURE))
         return;
     const char *lobby = variable_value(environment, LOBBY_VARIABLE);
-    const char *output = variable_value(environment, "HEAPATTACH_OUTPUT");
+    const char *output = variable_value(environment, OUTPUT_VARIABLE);
     restore_environment(environment);
     if (lobby)
         visit_lobby(lobby);
     else if (output && *output)
-        standalone_start(output, true);
+        record_alone(environment, output);
 }
 
 __attribute__((destructor)) static void end(void)

@@ -9,6 +9,7 @@
 #include <linux/close_range.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 /* Above the numbers that programs and shells expect to be theirs. */
@@ -58,10 +59,31 @@ long output_open(struct output *output, const char *name)
         SYSCALL(SYS_close, fd);
     if (copy < 0)
         return copy;
+    if ((SYSCALL(SYS_fcntl, copy, F_GETFL) & O_ACCMODE) == O_RDONLY) {
+        SYSCALL(SYS_close, copy);
+        return -EBADF;
+    }
     struct stat status = {0};
     SYSCALL(SYS_fstat, copy, &status);
     *output = (struct output){(int)copy, status.st_dev, status.st_ino};
     return 0;
+}
+
+bool output_is_descriptor(const char *name)
+{
+    return named_descriptor(name) >= 0;
+}
+
+void output_explain_failure(const char *name, int error)
+{
+    const char *cause =
+        error == EWOULDBLOCK ? "another process is writing it; put %p, the pid, in " OUTPUT_VARIABLE : strerror(error);
+    const char *const words[] = {"heapattach: cannot record to ", name, ": ", cause, "\n"};
+    enum { COUNT = sizeof words / sizeof *words };
+    struct iovec parts[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        parts[i] = (struct iovec){(void *)words[i], strlen(words[i])};
+    SYSCALL(SYS_writev, STDERR_FILENO, parts, COUNT);
 }
 
 bool output_isolate(const struct output *output)

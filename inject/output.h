@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <sys/types.h>
 
+#define OUTPUT_VARIABLE "HEAPATTACH_OUTPUT"
+
 struct output {
     int fd;
     dev_t device;
@@ -13,6 +15,10 @@ struct output {
 
 /* Takes what heapattach_start() takes. Returns 0 or a negative errno. */
 long output_open(struct output *output, const char *name);
+bool output_is_descriptor(const char *name);
+
+/* One line on standard error, since a preloaded library has no other way to tell its user. */
+void output_explain_failure(const char *name, int error);
 
 /* Where the kernel allows, gives the calling thread a descriptor table of its own that holds only the output. */
 bool output_isolate(const struct output *output);

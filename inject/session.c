@@ -85,6 +85,7 @@ static long open_channel(void)
         SYSCALL(SYS_close, fd);
         return result;
     }
+    lifeline_tie_to_mappings(fd);
     session.channel->magic = CHANNEL_MAGIC;
     opener_tid = SYSCALL(SYS_gettid);
     return fd;

@@ -16,6 +16,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 
 enum { DEFAULT_DEPTH = 256, START_ATTEMPTS = 100, RETRY_NS = 10 * NS_PER_MS };
@@ -24,7 +25,9 @@ enum phase { IDLE, STARTING, RUNNING, FINISHED };
 struct writer {
     struct output output;
     bool is_program_start, is_isolated;
-    struct channel *channel;
+    bool is_called_off;             /* The hooks could not be installed, so nothing is to be written. */
+    _Atomic unsigned *thread_count; /* glibc's, or NULL. */
+    struct channel *channel;        /* A mapping of its own, as the session may release its one at any time. */
     struct journal journal;
     struct raw_writer raw;
     struct lifeline lifeline;
@@ -37,6 +40,7 @@ static struct writer *writer;
 static pthread_t writer_thread;
 static _Atomic uint32_t phase;
 static _Atomic long owner_pid; /* A forked child has no writer thread. */
+static _Atomic bool is_stoppable;
 static const char *_Atomic end_reason;
 static int write_error;
 
@@ -77,7 +81,7 @@ static uint64_t resident_size(void *context)
     return stat_number(24) * PAGE_BYTES;
 }
 
-/* After main's pthread_exit(), the process ends with its last thread, which must not be kept waiting for this one. */
+/* Where glibc counts this thread, it must not keep a process alive whose own threads have all ended. */
 static bool is_last_thread(void)
 {
     return *stat_field(3) == 'Z' && stat_number(20) == 2;
@@ -128,7 +132,11 @@ static void write_trace(void)
         checked_tick = journal->tick_ns;
         journal_rest(journal);
     }
+    if (writer->is_called_off)
+        return;
     const char *failure = journal_stop(journal);
+    if (writer->channel->has_forked)
+        journal_warn(journal, "children", "forked children are not recorded by the library alone");
     if (channel_warning(writer->channel))
         journal_warn(journal, "allocator", channel_warning(writer->channel));
     journal_end(journal, failure || !end_reason ? "cut" : end_reason, failure);
@@ -139,7 +147,14 @@ static void *run_writer(void *unused)
 {
     thread_ignore_self();
     SYSCALL(SYS_prctl, PR_SET_NAME, "heapattach");
-    writer->is_isolated = output_isolate(&writer->output);
+    /*
+     * After main's pthread_exit(), the last thread that glibc counts calls exit(). That must not be one without the
+     * program's descriptors, or its buffered output would be lost.
+     */
+    if (writer->thread_count) {
+        --*writer->thread_count;
+        writer->is_isolated = output_isolate(&writer->output);
+    }
     if (begin_trace()) {
         lifeline_hold(&writer->lifeline, &writer->channel->lifeline);
         writer->channel->state = CHANNEL_ON;
@@ -149,6 +164,9 @@ static void *run_writer(void *unused)
     }
     journal_deinit(&writer->journal);
     output_close(&writer->output);
+    /* At 0, another thread is in exit() already, and this one must not seem the last as well. */
+    if (writer->thread_count && (*writer->thread_count)++ == 0)
+        ++*writer->thread_count;
     enter_phase(FINISHED);
     return unused;
 }
@@ -167,6 +185,8 @@ static long start_writer_thread(void)
     __typeof__(pthread_create) *create = find_pthread_function("pthread_create");
     if (!create)
         return -ENOSYS;
+    __typeof__(dlsym) *find_symbol = objects_find_function("dlsym");
+    writer->thread_count = find_symbol ? find_symbol(RTLD_DEFAULT, "__nptl_nthreads") : NULL;
     /* All but the two with which glibc cancels threads and changes their ids. A closed pipe then gives only EPIPE. */
     uint64_t blocked = ~(UINT64_C(3) << 31), mask = 0;
     SYSCALL(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &mask, sizeof mask);
@@ -180,25 +200,62 @@ static long start_writer_thread(void)
     return -error;
 }
 
-/* Retries while an object seems to be loading. */
-static long unhook(void)
+/* Pauses, and says so, if an object seemed to be loading and the attempts have not run out. */
+static bool should_retry(long result, int *attempts)
 {
-    long result = session_stop();
-    for (int attempt = 0; result == -EAGAIN && attempt < START_ATTEMPTS; attempt++) {
-        futex_wait(&phase, phase, RETRY_NS);
-        result = session_stop();
-    }
-    return result;
+    if (result != -EAGAIN || ++*attempts == START_ATTEMPTS)
+        return false;
+    futex_wait(&(_Atomic uint32_t){0}, 0, RETRY_NS);
+    return true;
 }
 
 static void clean_up(bool has_thread)
 {
     if (has_thread)
         ((__typeof__(pthread_join) *)find_pthread_function("pthread_join"))(writer_thread, NULL);
-    unhook();
+    for (int attempts = 0; should_retry(session_stop(), &attempts);) {
+    }
+    if (writer)
+        pages_unmap(writer->channel, sizeof *writer->channel);
     pages_unmap(writer, sizeof *writer);
     phase = IDLE;
-    owner_pid = 0;
+}
+
+/* Takes the channel's descriptor. */
+static long start_writer(long channel, const char *output, bool is_program_start)
+{
+    end_reason = NULL;
+    writer = pages_map(sizeof *writer);
+    if (writer && (writer->channel = pages_map_file((int)channel, sizeof *writer->channel)))
+        SYSCALL(SYS_madvise, writer->channel, sizeof *writer->channel, MADV_DONTFORK);
+    SYSCALL(SYS_close, channel);
+    if (!writer || !writer->channel)
+        return -ENOMEM;
+    writer->is_program_start = is_program_start;
+    long result = output_open(&writer->output, output);
+    return result ? result : start_writer_thread();
+}
+
+static long start(const char *output, bool is_program_start)
+{
+    for (int attempts = 0;;) {
+        long channel = session_open();
+        if (channel < 0)
+            return channel;
+        long result = start_writer(channel, output, is_program_start);
+        if (result < 0) {
+            clean_up(false);
+            return result;
+        }
+        result = session_start((struct patch_choices){.exits = true, .loader_is_idle = is_program_start});
+        if (result == 0)
+            return 0;
+        writer->is_called_off = true;
+        standalone_finish("cut");
+        clean_up(true);
+        if (!should_retry(result, &attempts))
+            return result == -EAGAIN ? -ETIMEDOUT : result;
+    }
 }
 
 long standalone_start(const char *output, bool is_program_start)
@@ -206,26 +263,13 @@ long standalone_start(const char *output, bool is_program_start)
     long pid = SYSCALL(SYS_getpid);
     if (atomic_exchange(&owner_pid, pid) == pid)
         return -EBUSY;
-    long result = session_open();
-    if (result < 0) {
-        owner_pid = 0;
-        return result;
-    }
-    SYSCALL(SYS_close, result);
-    end_reason = NULL;
-    writer = pages_map(sizeof *writer);
-    result = writer ? output_open(&writer->output, output) : -ENOMEM;
-    if (result == 0) {
-        writer->channel = session.channel;
-        writer->is_program_start = is_program_start;
-        result = start_writer_thread();
-    }
-    bool has_thread = result == 0;
-    if (has_thread &&
-        (result = session_start((struct patch_choices){.exits = true, .loader_is_idle = is_program_start})))
-        standalone_finish("cut");
+    is_stoppable = false;
+    phase = IDLE;
+    long result = start(output, is_program_start);
     if (result < 0)
-        clean_up(has_thread);
+        owner_pid = 0;
+    else
+        is_stoppable = true;
     return result;
 }
 
@@ -268,8 +312,10 @@ int heapattach_start(const char *output)
 
 int heapattach_stop(void)
 {
+    if (owner_pid != SYSCALL(SYS_getpid) || !atomic_exchange(&is_stoppable, false))
+        return to_errno(-EINVAL);
     long result = standalone_finish("detached");
-    if (result != -EINVAL)
-        clean_up(true);
+    clean_up(true);
+    owner_pid = 0;
     return to_errno(result);
 }

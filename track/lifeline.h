@@ -3,6 +3,7 @@
 
 #include "track/system.h"
 
+#include <fcntl.h>
 #include <linux/futex.h>
 
 /* The robust futex list stays in private memory: a pthread mutex would keep its links where the target can write. */
@@ -29,6 +30,19 @@ static inline void lifeline_release(struct lifeline *lifeline)
 {
     *lifeline->word = 0;
     SYSCALL(SYS_set_robust_list, NULL, sizeof lifeline->head);
+}
+
+/* Takes a lock that lasts for as long as any process has the descriptor, or a mapping that was made from it. */
+static inline void lifeline_tie_to_mappings(long fd)
+{
+    SYSCALL(SYS_fcntl, fd, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK});
+}
+
+/* The descriptor is the same file, opened separately. */
+static inline bool lifeline_has_mappings(int fd)
+{
+    struct flock lock = {.l_type = F_WRLCK};
+    return SYSCALL(SYS_fcntl, fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
 static inline bool lifeline_is_held(const _Atomic uint32_t *word)

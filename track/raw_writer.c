@@ -1,5 +1,7 @@
 #include "track/raw_writer.h"
 
+#include "track/control.h"
+
 ALWAYS_INLINE char *put_circumstances(struct raw_writer *writer, char *out, const struct event *event)
 {
     /* An event that was stamped long before it was published must not make time run backwards. */
@@ -47,6 +49,9 @@ static void write_node(struct sink *sink, uint64_t ip, uint32_t parent)
 
 static void write_module(struct fd_writer *out, const struct module *module)
 {
+    /* No reader could open our own library, and heaptrack's would complain. */
+    if (strcmp(module->path, "/memfd:" LIBRARY_MEMFD_NAME) == 0)
+        return;
     char segments[MODULE_MAX_SEGMENTS * 2 * 17 + 8], *end = segments;
     for (size_t i = 0; i < module->layout.segment_count; i++)
         end = put_field(put_field(end, module->layout.segments[i].vaddr), module->layout.segments[i].size);

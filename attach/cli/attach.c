@@ -37,8 +37,7 @@ static void start(struct run *run, const struct arguments *arguments, const stru
         reply_worsen(reply, RESULT_FAILED);
         return;
     }
-    for (size_t i = 0; i < arguments->pids.count; i++)
-        recorder_attach(run->recorder, arguments->pids.items[i]);
+    recorder_attach(run->recorder, arguments->pids.items, arguments->pids.count);
     const struct reply *greeting = recorder_greeting(run->recorder);
     while (recorder_is_starting(run->recorder) ||
            (greeting->result == RESULT_FAILED && !recorder_is_over(run->recorder))) {

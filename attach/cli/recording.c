@@ -19,24 +19,34 @@ struct injection_options injection_options_from(const struct arguments *argument
                                       .library_size = library_image_size};
 }
 
+/* A recorder in the background has closed these. */
+static bool names_descriptor(const char *path)
+{
+    static const char *const prefixes[] = {"/dev/fd/", "/dev/stdout", "/dev/stderr", "/proc/self/fd/"};
+    for (size_t i = 0; i < LENGTH_OF(prefixes); i++)
+        if (strncmp(path, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return false;
+}
+
 static bool check_output(const struct arguments *arguments, struct error *error)
 {
     const char *output = arguments->output;
     if (!output)
         return true;
-    if (!*output)
-        return error_set(error, "--output needs a file name");
     if (arguments->pids.count > 1 && !strstr(output, "%p"))
         return error_set(error, "each process needs a trace of its own: put %%p, the pid, in --output");
-    if (strcmp(output, "-") != 0)
+    bool is_standard = strcmp(output, "-") == 0;
+    if (!is_standard && !names_descriptor(output))
         return true;
-    if (arguments->program)
+    const char *place = is_standard ? "standard output" : output;
+    if (arguments->program && is_standard)
         return error_set(error, "standard output belongs to the program, so the trace cannot go there");
     if (arguments->children || arguments->every)
-        return error_set(error, "--%s writes several files, so they cannot go to standard output",
-                         arguments->children ? "children" : "every");
-    return arguments->foreground || arguments->duration ||
-           error_set(error, "a trace can go to standard output only with --foreground or --duration");
+        return error_set(error, "--%s writes several files, so they cannot go to %s",
+                         arguments->children ? "children" : "every", place);
+    return arguments->foreground || arguments->duration || arguments->program ||
+           error_set(error, "a trace can go to %s only with --foreground or --duration", place);
 }
 
 bool recording_options_from(const struct arguments *arguments, struct recording_options *options, struct error *error)
@@ -74,9 +84,12 @@ int catch_ending_signals(void)
 {
     sigset_t endings;
     sigemptyset(&endings);
-    const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+    const int numbers[] = {SIGINT, SIGTERM, SIGQUIT};
     for (size_t i = 0; i < LENGTH_OF(numbers); i++)
         sigaddset(&endings, numbers[i]);
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* As under nohup. */
+        sigaddset(&endings, SIGHUP);
     sigprocmask(SIG_BLOCK, &endings, NULL);
     return signalfd(-1, &endings, SFD_CLOEXEC);
 }

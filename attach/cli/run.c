@@ -3,6 +3,7 @@
 #include "attach/cli/recording.h"
 #include "attach/record/launch.h"
 #include "attach/record/recorder.h"
+#include "track/lifeline.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -25,12 +26,17 @@ static sigset_t relayed_signals(void)
     return signals;
 }
 
-/* A terminal signals the whole process group, so the program has those already. */
+/* A terminal signals the whole process group, except that only the session's leader hears of a hangup. */
+static bool has_reached_child(const struct signalfd_siginfo *signal)
+{
+    return signal->ssi_code == SI_KERNEL && (signal->ssi_signo != SIGHUP || getsid(0) != getpid());
+}
+
 static void relay_signal(int signals, pid_t child)
 {
     struct signalfd_siginfo signal;
     if (read(signals, &signal, sizeof signal) == sizeof signal && signal.ssi_signo != SIGCHLD &&
-        signal.ssi_code != SI_KERNEL && signal.ssi_pid != (uint32_t)child)
+        !has_reached_child(&signal) && signal.ssi_pid != (uint32_t)child)
         kill(child, (int)signal.ssi_signo);
 }
 
@@ -67,8 +73,10 @@ static bool print_outcome(const struct recorder *recorder)
     return farewell->output_size;
 }
 
-static int supervise(struct recorder *recorder, struct launch *launch, const char *program, const sigset_t *relayed)
+static int supervise(struct recorder *recorder, struct launch *launch, const struct arguments *arguments,
+                     const sigset_t *relayed)
 {
+    const char *program = arguments->program[0];
     const char *name = strrchr(program, '/') ? strrchr(program, '/') + 1 : program;
     bool runs = recorder_await(recorder, launch->pid, name, launch->lobby_file);
     int exec_error = launch_release(launch, runs), signals = signalfd(-1, relayed, SFD_CLOEXEC), wait_status = 0;
@@ -84,6 +92,10 @@ static int supervise(struct recorder *recorder, struct launch *launch, const cha
         return exec_error == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE;
     }
     bool has_trace = print_outcome(recorder);
+    if (arguments->children && lifeline_has_mappings(launch->lobby_file)) {
+        print_message("warning: descendants have outlived %s, and recording has ended with it", program);
+        print_message("keep a daemon in the foreground, or attach to it with --children once it runs");
+    }
     if (runs && !has_trace) {
         print_message("nothing was recorded: %s did not load the library", program);
         print_message("a program that is static, set-user-ID or not built on glibc cannot be recorded");
@@ -108,7 +120,7 @@ int command_run(const struct arguments *arguments)
     struct recorder *recorder = recorder_create(&options, &error);
     if (!recorder)
         return print_error(&error);
-    int status = supervise(recorder, &launch, arguments->program[0], &relayed);
+    int status = supervise(recorder, &launch, arguments, &relayed);
     recorder_destroy(recorder);
     return status;
 }

@@ -97,16 +97,15 @@ int command_mark(const struct arguments *arguments)
 
 int command_status(const struct arguments *arguments)
 {
-    const struct request request = {.kind = REQUEST_STATUS};
     if (arguments->pids.count)
-        return steer_all(arguments, &request, "no status for");
+        return steer_all(arguments, &(struct request){.kind = REQUEST_STATUS}, "no status for");
     pid_array pids = {0};
     struct reply reply;
     reply_init(&reply);
     control_list(&pids);
     size_t answers = 0;
     for (size_t i = 0; i < pids.count; i++) {
-        enum control_answer answer = control_ask(pids.items[i], &request, &reply);
+        enum control_answer answer = control_ask(pids.items[i], &(struct request){.kind = REQUEST_OWN_STATUS}, &reply);
         if (answer == CONTROL_NOT_OURS)
             fprintf(reply.output, "%d: recorded by another user\n", pids.items[i]);
         answers += answer != CONTROL_NO_RECORDER;

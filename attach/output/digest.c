@@ -46,13 +46,14 @@ static struct view take_snapshot(struct digest *digest, struct result *result, F
     return (struct view){.out = stream, .naming = &digest->naming, .metric = METRIC_LEAKED, .frames = FRAMES_SHOWN};
 }
 
-void digest_print_leaks(struct digest *digest, FILE *stream, size_t top, bool color)
+void digest_print_leaks(struct digest *digest, FILE *stream, uint64_t peak_bytes, size_t top, bool color)
 {
     struct result result;
     struct view view = take_snapshot(digest, &result, stream);
     /* Totals that arrive in one batch have no history to judge growth by. */
     for (size_t i = 0; i < result.stacks.count; i++)
         result.stacks.items[i].figures.trend = TREND_UNKNOWN;
+    result.totals.of[METRIC_PEAK] = (int64_t)peak_bytes;
     view.top = top;
     view.color = color;
     text_write_summary(&view, &result);

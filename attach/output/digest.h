@@ -7,6 +7,7 @@
 #include "attach/base/error.h"
 
 #include <stddef.h>
+#include <stdint.h>
 #include <stdio.h>
 
 struct digest;
@@ -17,8 +18,8 @@ void digest_destroy(struct digest *digest);
 /* After a failure the digest can only be destroyed. */
 bool digest_feed(struct digest *digest, const char *text, size_t size, struct error *error);
 
-/* A line of totals, and the `top` stacks that leak most with a few frames each. */
-void digest_print_leaks(struct digest *digest, FILE *stream, size_t top, bool color);
+/* A line of totals, and the `top` stacks that leak most with a few frames each. One batch cannot tell the peak. */
+void digest_print_leaks(struct digest *digest, FILE *stream, uint64_t peak_bytes, size_t top, bool color);
 
 /* Replaces the file atomically. */
 bool digest_write_pprof(struct digest *digest, const char *path, struct error *error);

@@ -59,7 +59,7 @@ static bool compose_answer(const struct client *client, struct reply *reply)
         if (client->kind == REQUEST_DETACH ||
             (client->kind == REQUEST_MARK && recording_has_unwritten_marks(member->recording)))
             return false;
-        if (client->kind == REQUEST_STATUS && member->pid == client->pid)
+        if (client->kind == REQUEST_STATUS || (client->kind == REQUEST_OWN_STATUS && member->pid == client->pid))
             describe(reply->output, family, member);
         selected++;
     }

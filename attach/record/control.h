@@ -8,7 +8,13 @@
 #include "attach/record/reply.h"
 #include "track/channel.h"
 
-enum request_kind { REQUEST_DETACH = 'd', REQUEST_MARK = 'm', REQUEST_STATUS = 's', REQUEST_PATH = 'p' };
+enum request_kind {
+    REQUEST_DETACH = 'd',
+    REQUEST_MARK = 'm',
+    REQUEST_STATUS = 's',
+    REQUEST_OWN_STATUS = 'o', /* Without the descendants'. */
+    REQUEST_PATH = 'p',
+};
 
 struct request {
     char kind;

@@ -14,7 +14,7 @@ struct doorkeeper {
     sem_t is_open;
     atomic_bool is_closing;
     struct lobby *lobby;
-    int pipe;
+    int file, pipe;
     pid_t family;
 };
 
@@ -43,6 +43,7 @@ struct doorkeeper *doorkeeper_create(int file, int pipe, pid_t family)
 {
     struct doorkeeper *doorkeeper = xcalloc(1, sizeof *doorkeeper);
     doorkeeper->lobby = xchecked(pages_map_file(file, sizeof *doorkeeper->lobby));
+    doorkeeper->file = fcntl(file, F_DUPFD_CLOEXEC, 0);
     doorkeeper->pipe = pipe;
     doorkeeper->family = family;
     sem_init(&doorkeeper->is_open, 0, 0);
@@ -62,5 +63,11 @@ void doorkeeper_destroy(struct doorkeeper *doorkeeper)
     futex_wake(&doorkeeper->lobby->knocks, INT32_MAX);
     pthread_join(doorkeeper->thread, NULL);
     pages_unmap(doorkeeper->lobby, sizeof *doorkeeper->lobby);
+    close(doorkeeper->file);
     free(doorkeeper);
+}
+
+bool doorkeeper_is_needed(const struct doorkeeper *doorkeeper)
+{
+    return lifeline_has_mappings(doorkeeper->file);
 }

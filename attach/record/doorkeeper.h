@@ -1,6 +1,7 @@
 /* A thread that keeps a lobby open, and passes on each process that comes to it. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -13,3 +14,6 @@ struct visitor {
 /* The file begins with the lobby, and stays the caller's. Each struct visitor is written to the pipe. */
 struct doorkeeper *doorkeeper_create(int file, int pipe, pid_t family);
 void doorkeeper_destroy(struct doorkeeper *doorkeeper);
+
+/* Whether some process still has the lobby, such as a daemon that has yet to allocate. */
+bool doorkeeper_is_needed(const struct doorkeeper *doorkeeper);

@@ -60,7 +60,8 @@ static bool move_to_end(struct locator *locator, const struct module *module)
 void locator_add(struct locator *locator, struct module *module)
 {
     const struct mapping *mapping = find_mapping(locator, module->layout.start);
-    if (mapping && mapping->path[0])
+    /* The vDSO keeps the loader's name for it, by which heaptrack knows that there is no file. */
+    if (mapping && mapping->path[0] == '/')
         strlcpy(module->path, mapping->path, sizeof module->path);
     if (!locator->symbols || move_to_end(locator, module))
         return;

@@ -4,6 +4,7 @@
 #include "attach/base/remark.h"
 #include "attach/process/procfs.h"
 #include "attach/record/clients.h"
+#include "attach/record/descendants.h"
 #include "attach/record/headroom.h"
 #include "attach/record/will.h"
 
@@ -17,12 +18,15 @@
 #include <unistd.h>
 
 enum { MAX_QUEUE_SIZE = 256 << 20, STEP_MS = 100, TIGHT_STEP_MS = 10, TIGHT_MEMORY = 128 << 20 };
+/* With this many traces still to be completed, new children wait. That bounds memory however fast they come. */
+enum { MAX_FINISHING = 16 };
 enum { POLL_CALLER, POLL_CHANGES, POLL_VISITORS, POLL_LISTENERS };
 
 struct recorder {
     struct recording_setup shared;
     int visitors; /* The pipe's reading end. */
     ARRAY(struct family *) families;
+    _Atomic uint32_t verdict;
     client_array clients;
     uint64_t max_memory, memory_in_use;
     uint64_t deadline; /* Or 0. */
@@ -65,12 +69,14 @@ struct recorder *recorder_create(const struct recording_options *options, struct
         return NULL;
     }
     prepare_own_process();
+    will_remove_old();
     int changes = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (changes < 0 || pipe2(visitors, O_CLOEXEC | O_NONBLOCK) != 0) {
         error_set(error, "cannot start the recorder: %m");
         return NULL;
     }
     struct recorder *recorder = xcalloc(1, sizeof *recorder);
+    recorder->verdict = VERDICT_GO_ON;
     recorder->watched = watched;
     recorder->visitors = visitors[0];
     recorder->max_memory = options->max_memory ? options->max_memory : memory_headroom() / 2;
@@ -78,6 +84,7 @@ struct recorder *recorder_create(const struct recording_options *options, struct
         .options = options,
         .symbols = symbol_cache_create(options->debug_dirs, options->debug_dir_count),
         .queue_size = MIN(MAX_QUEUE_SIZE, recorder->max_memory / 4),
+        .verdict = &recorder->verdict,
         .visitors = visitors[1],
         .changes = changes,
     };
@@ -97,9 +104,16 @@ void recorder_destroy(struct recorder *recorder)
     free(recorder);
 }
 
-void recorder_attach(struct recorder *recorder, pid_t pid)
+void recorder_attach(struct recorder *recorder, const pid_t *pids, size_t count)
 {
-    ARRAY_PUSH(&recorder->families, family_attach(&recorder->shared, pid));
+    bool are_ready = true;
+    for (size_t i = 0; i < count; i++) {
+        ARRAY_PUSH(&recorder->families, family_prepare(&recorder->shared, pids[i]));
+        are_ready &= !recorder->families.items[i]->has_failed;
+    }
+    recorder->verdict = count > 1 ? VERDICT_PENDING : VERDICT_GO_ON;
+    for (size_t i = 0; are_ready && i < count; i++)
+        family_attach(recorder->families.items[i]);
 }
 
 bool recorder_await(struct recorder *recorder, pid_t child, const char *program, int lobby_file)
@@ -120,14 +134,32 @@ void recorder_stop(struct recorder *recorder)
     stop_all(recorder, (struct ending){"detached", NULL});
 }
 
+static void reach_verdict(struct recorder *recorder)
+{
+    bool has_failure = false, are_live = true;
+    for (size_t i = 0; i < recorder->families.count; i++) {
+        has_failure |= recorder->families.items[i]->has_failed;
+        are_live &= recorder->families.items[i]->has_been_live;
+    }
+    if (has_failure) {
+        recorder->verdict = VERDICT_CALLED_OFF;
+        reply_worsen(&recorder->greeting, RESULT_FAILED);
+        recorder_stop(recorder);
+    } else if (are_live && recorder->verdict == VERDICT_PENDING) {
+        recorder->verdict = VERDICT_GO_ON;
+    } else {
+        return;
+    }
+    futex_wake(&recorder->verdict, INT32_MAX);
+}
+
 static void notice_start(struct recorder *recorder, struct family *family)
 {
     family->has_started = true;
-    reply_append(&recorder->greeting, &family->greeting);
-    if (family->has_failed) {
-        recorder_stop(recorder);
+    if (recorder->verdict == VERDICT_GO_ON || family->has_failed)
+        reply_append(&recorder->greeting, &family->greeting);
+    if (recorder->verdict != VERDICT_GO_ON || !family->has_been_live)
         return;
-    }
     if (recorder->shared.options->duration)
         recorder->deadline = clock_now() + recorder->shared.options->duration;
     struct reply will;
@@ -140,13 +172,13 @@ static void notice_start(struct recorder *recorder, struct family *family)
 }
 
 /* Returns whether the family is over. */
-static bool tend(struct recorder *recorder, struct family *family)
+static bool settle(struct recorder *recorder, struct family *family)
 {
-    family_tend(family);
-    if (!family->has_started && !family_is_starting(family))
+    if (!family->has_started && !family_is_starting(family) && recorder->verdict != VERDICT_PENDING)
         notice_start(recorder, family);
-    bool is_over = family_is_over(family);
-    if (is_over && !family->has_failed) {
+    bool is_over = family->has_started && family_is_over(family);
+    if (is_over && family->has_been_live && recorder->verdict == VERDICT_GO_ON) {
+        family_conclude(family);
         /* In this order, a --detach finds the recorder or its will. */
         will_write(family->pid, family->start_time, &family->farewell);
         close(family->listener);
@@ -160,12 +192,23 @@ static bool tend(struct recorder *recorder, struct family *family)
     return is_over;
 }
 
+static bool has_room_for_visitors(const struct recorder *recorder)
+{
+    size_t finishing = 0;
+    for (size_t i = 0; i < recorder->families.count; i++) {
+        const struct family *family = recorder->families.items[i];
+        for (size_t j = 0; j < family->members.count; j++)
+            finishing += recording_phase(family->members.items[j].recording) == RECORDING_FINISHING;
+    }
+    return finishing < MAX_FINISHING;
+}
+
 static void admit_visitors(struct recorder *recorder)
 {
     for (struct visitor visitor; read(recorder->visitors, &visitor, sizeof visitor) == sizeof visitor;)
         for (size_t i = 0; i < recorder->families.count; i++)
             if (recorder->families.items[i]->pid == visitor.family)
-                family_admit(recorder->families.items[i], visitor);
+                descendants_admit(recorder->families.items[i], visitor);
 }
 
 static void check_limits(struct recorder *recorder)
@@ -198,8 +241,9 @@ static bool wait_and_serve(struct recorder *recorder, int fd)
 {
     ARRAY(struct pollfd) polled = {0};
     ARRAY(struct listener) listeners = {0};
-    const int fixed[] = {
-        [POLL_CALLER] = fd, [POLL_CHANGES] = recorder->shared.changes, [POLL_VISITORS] = recorder->visitors};
+    const int fixed[] = {[POLL_CALLER] = fd,
+                         [POLL_CHANGES] = recorder->shared.changes,
+                         [POLL_VISITORS] = has_room_for_visitors(recorder) ? recorder->visitors : -1};
     for (size_t i = 0; i < LENGTH_OF(fixed); i++)
         ARRAY_PUSH(&polled, (struct pollfd){fixed[i], POLLIN, 0});
     for (size_t i = 0; i < recorder->families.count; i++) {
@@ -231,9 +275,12 @@ bool recorder_step(struct recorder *recorder, int fd)
         has_work |= family_is_over(recorder->families.items[i]);
     bool is_ready = !has_work && wait_and_serve(recorder, fd);
     check_limits(recorder);
+    for (size_t i = 0; i < recorder->families.count; i++)
+        family_tend(recorder->families.items[i]);
+    reach_verdict(recorder);
     for (size_t i = 0; i < recorder->families.count; i++) {
         struct family **families = recorder->families.items;
-        if (tend(recorder, families[i])) {
+        if (settle(recorder, families[i])) {
             memmove(&families[i], &families[i + 1], (--recorder->families.count - i) * sizeof(struct family *));
             i--;
         }

@@ -8,8 +8,8 @@
 /* Block the signals that you want to handle first, since this starts threads. */
 struct recorder *recorder_create(const struct recording_options *options, struct error *error);
 
-/* These only begin. If any of them fails, all recordings are stopped. */
-void recorder_attach(struct recorder *recorder, pid_t pid);
+/* These only begin. If one process cannot be recorded, none is, and no file changes. */
+void recorder_attach(struct recorder *recorder, const pid_t *pids, size_t count);
 bool recorder_await(struct recorder *recorder, pid_t child, const char *program, int lobby_file);
 
 /* Does what there is to do, waiting a moment for it. Returns whether the caller's descriptor is ready to be read. */

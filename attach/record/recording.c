@@ -2,6 +2,7 @@
 
 #include "attach/base/clock.h"
 #include "attach/base/remark.h"
+#include "attach/process/procfs.h"
 #include "attach/record/channel_file.h"
 #include "track/buffer.h"
 #include "track/lifeline.h"
@@ -29,6 +30,7 @@ struct recording {
     struct lifeline lifeline;
     struct stamp_clock clock;
     uint64_t pause_us;
+    uint64_t child_faults; /* At the start. */
     char *warnings;
     struct recording_outcome outcome;
     FILE *remarks;
@@ -94,13 +96,25 @@ static size_t count_descendants(const struct process *process)
     return count;
 }
 
+static uint64_t read_child_faults(const struct process *process)
+{
+    struct task_stat stat;
+    return procfs_read_stat(process->directory, "stat", &stat) ? stat.child_faults : 0;
+}
+
+static bool has_had_children(const struct recording *recording)
+{
+    const struct process *process = &recording->setup.process;
+    return recording->channel->has_forked || read_child_faults(process) > recording->child_faults ||
+           count_descendants(process);
+}
+
 /* Returns whether it did. */
 static bool warn_of_children(struct recording *recording, struct tracing *tracing)
 {
-    if (recording->setup.options->settings.children ||
-        (recording->channel->has_forked != true && !count_descendants(&recording->setup.process)))
+    if (recording->setup.options->settings.children || !has_had_children(recording))
         return false;
-    tracing_warn(tracing, "children", "the process has children, which are not recorded without --children");
+    tracing_warn(tracing, "children", "child processes are not recorded without --children");
     return true;
 }
 
@@ -155,7 +169,8 @@ static void restore_process(struct recording *recording)
 {
     const struct recording_setup *setup = &recording->setup;
     struct error error;
-    recording->outcome.is_restored = injection_stop(&setup->process, &setup->options->injection, &error);
+    recording->outcome.is_restored =
+        recording->outcome.has_execed || injection_stop(&setup->process, &setup->options->injection, &error);
     if (recording->outcome.is_restored)
         return;
     process_add_context(&setup->process, "cannot remove the hooks from", &error);
@@ -170,16 +185,15 @@ static void explain_ending(const struct recording *recording, struct ending endi
         remark(recording->remarks, "%d (%s) ran another program, which ends its trace; --children goes on after exec",
                process->pid, process->name);
     else if (strcmp(ending.reason, "died") == 0)
-        remark(recording->remarks, "%d (%s) ended without calling exit()", process->pid, process->name);
+        remark(recording->remarks, "%d (%s) was killed, or ended without calling exit()", process->pid, process->name);
 }
 
 static void record(struct recording *recording, const char *blind_spots)
 {
     struct recording_setup *setup = &recording->setup;
-    trace_file_claim(&setup->file);
-    struct tracing *tracing = tracing_begin(
-        &(struct tracing_setup){setup->options, &setup->process, &setup->file, recording->channel, setup->symbols,
-                                recording->clock, setup->queue_size, !setup->is_from_start, recording->remarks});
+    struct tracing *tracing = tracing_begin(&(struct tracing_setup){
+        setup->options, &setup->process, &setup->file, setup->verdict, recording->channel, setup->symbols,
+        recording->clock, setup->queue_size, !setup->is_from_start, recording->remarks});
     if (blind_spots)
         tracing_warn(tracing, "allocator", blind_spots);
     bool has_warned_of_children = warn_of_children(recording, tracing);
@@ -188,6 +202,7 @@ static void record(struct recording *recording, const char *blind_spots)
     enter_phase(recording, RECORDING_LIVE);
 
     struct ending ending = trace_until_end(recording, tracing);
+    enter_phase(recording, RECORDING_FINISHING);
     if (!has_warned_of_children)
         warn_of_children(recording, tracing);
     restore_process(recording);
@@ -199,6 +214,7 @@ static void *run(void *context)
 {
     struct recording *recording = context;
     struct error error;
+    recording->child_faults = read_child_faults(&recording->setup.process);
     char *blind_spots = process_find_blind_spots(&recording->setup.process);
     bool is_connected = connect_to_process(recording, &error);
     if (is_connected) {

@@ -4,7 +4,7 @@
 #include "attach/record/doorkeeper.h"
 #include "attach/record/tracing.h"
 
-enum recording_phase { RECORDING_STARTING, RECORDING_LIVE, RECORDING_FAILED, RECORDING_ENDED };
+enum recording_phase { RECORDING_STARTING, RECORDING_LIVE, RECORDING_FINISHING, RECORDING_FAILED, RECORDING_ENDED };
 
 struct recording_setup {
     const struct recording_options *options;
@@ -15,6 +15,7 @@ struct recording_setup {
     int offered_channel; /* From a process that came to a lobby, or -1 to attach. */
     bool is_from_start;  /* No block of the process is older than the recording. */
     pid_t family;
+    _Atomic uint32_t *verdict;
     int visitors; /* The pipe for a doorkeeper. */
     int changes;  /* An eventfd, raised when the phase changes or a mark has been written. */
 };

@@ -15,6 +15,7 @@ struct snapshot {
     size_t header_size, size;
     char *path; /* For pprof; or else there is a stream. */
     FILE *stream;
+    uint64_t peak_bytes;
     bool color;
 };
 
@@ -30,7 +31,7 @@ static void report(void *context, const char *definitions, size_t size)
     if (ok && snapshot->path)
         ok = digest_write_pprof(digest, snapshot->path, &error);
     else if (ok)
-        digest_print_leaks(digest, snapshot->stream, TOP_LEAKS, snapshot->color);
+        digest_print_leaks(digest, snapshot->stream, snapshot->peak_bytes, TOP_LEAKS, snapshot->color);
     if (!ok && !snapshot->owner->failure)
         snapshot->owner->failure = xstrdup(error.message);
     snapshot->owner->is_writing = false;
@@ -77,5 +78,6 @@ void snapshots_write_pprof(struct snapshots *snapshots)
 
 void snapshots_print_leaks(struct snapshots *snapshots, FILE *stream, bool color)
 {
-    take(snapshots, (struct snapshot){.stream = stream, .color = color});
+    uint64_t peak_bytes = profile_writer_totals(snapshots->writer).peak_bytes;
+    take(snapshots, (struct snapshot){.stream = stream, .peak_bytes = peak_bytes, .color = color});
 }

@@ -6,7 +6,9 @@
 #include "attach/record/snapshots.h"
 #include "track/raw_writer.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 struct tracing {
     struct tracing_setup setup;
@@ -59,6 +61,22 @@ static struct sink *create_sink(struct tracing *tracing)
     return profile_writer_sink(tracing->profile);
 }
 
+/* On the scribe's thread, this holds back all text while the events are read as usual. */
+static void claim_file(void *context, const char *definitions, size_t size)
+{
+    (void)definitions, (void)size;
+    const struct tracing_setup *setup = context;
+    while (*setup->verdict == VERDICT_PENDING)
+        futex_wait(setup->verdict, VERDICT_PENDING, NS_PER_SECOND);
+    if (*setup->verdict == VERDICT_GO_ON) {
+        trace_file_claim(setup->file);
+        return;
+    }
+    int nothing = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    dup3(nothing, setup->file->fd, O_CLOEXEC);
+    close(nothing);
+}
+
 struct tracing *tracing_begin(const struct tracing_setup *setup)
 {
     struct tracing *tracing = xcalloc(1, sizeof *tracing);
@@ -67,6 +85,10 @@ struct tracing *tracing_begin(const struct tracing_setup *setup)
     tracing->command_line = process_command_line(setup->process);
     tracing->locator.process = setup->process;
     tracing->scribe = scribe_create(setup->file, (struct scribe_limits){setup->options->max_size, setup->queue_size});
+    if (*setup->verdict == VERDICT_PENDING)
+        scribe_then(tracing->scribe, claim_file, &tracing->setup);
+    else
+        claim_file(&tracing->setup, NULL, 0);
     fd_writer_init(&journal->out, scribe_deliver, tracing->scribe);
     journal->clock = setup->clock;
     journal_begin(journal, &(struct journal_subject){.kind = setup->options->kind,

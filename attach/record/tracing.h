@@ -4,10 +4,14 @@
 #include "attach/record/options.h"
 #include "attach/write/profile_writer.h"
 
+/* Of a command that names several processes: it records all of them, or else changes no file. A futex word. */
+enum verdict_on_start { VERDICT_PENDING, VERDICT_GO_ON, VERDICT_CALLED_OFF };
+
 struct tracing_setup {
     const struct recording_options *options;
     const struct process *process;
-    const struct trace_file *file;
+    struct trace_file *file; /* Is claimed once the verdict allows. */
+    _Atomic uint32_t *verdict;
     struct channel *channel;
     struct symbol_cache *symbols;
     struct stamp_clock clock;

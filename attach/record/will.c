@@ -1,8 +1,12 @@
 #include "attach/record/will.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
+
+enum { SECONDS_KEPT = 7 * 24 * 3600, SECONDS_BETWEEN_SWEEPS = 24 * 3600 };
 
 struct place {
     int folder;
@@ -39,6 +43,29 @@ void will_remove(pid_t pid)
 {
     struct place place = find_place(pid);
     unlinkat(place.folder, place.name, 0);
+    close(place.folder);
+}
+
+static bool is_older(int folder, const char *name, time_t seconds)
+{
+    struct stat status;
+    return fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) != 0 || time(NULL) - status.st_mtime > seconds;
+}
+
+void will_remove_old(void)
+{
+    /* The will of pid 0 is as old as the latest sweep. */
+    struct place place = find_place(0);
+    DIR *wills = is_older(place.folder, place.name, SECONDS_BETWEEN_SWEEPS)
+                     ? fdopendir(openat(place.folder, ".", O_RDONLY | O_CLOEXEC))
+                     : NULL;
+    if (wills) {
+        for (const struct dirent *will; (will = readdir(wills));)
+            if (is_older(place.folder, will->d_name, SECONDS_KEPT))
+                unlinkat(place.folder, will->d_name, 0);
+        closedir(wills);
+        close(openat(place.folder, place.name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+    }
     close(place.folder);
 }
 

@@ -10,5 +10,8 @@
 void will_write(pid_t pid, uint64_t start_time, const struct reply *reply);
 void will_remove(pid_t pid);
 
+/* Removes those that no one has asked for in a week. */
+void will_remove_old(void);
+
 /* Appends the reply and removes it. A start time other than 0 must match, as the pid may have been reused. */
 bool will_take(pid_t pid, uint64_t start_time, struct reply *reply);

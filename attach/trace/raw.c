@@ -1,9 +1,9 @@
 /* The events of raw traces, whose frees are paired here by address. */
 #include "attach/ledger/ledger.h"
 #include "attach/ledger/mappings.h"
+#include "attach/ledger/weight.h"
 #include "attach/trace/parser.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 struct live_block {
@@ -117,25 +117,19 @@ static bool parse_circumstances(struct reader *reader)
     return true;
 }
 
-/* The odds that sampling catches a block. */
-static double sampled_share(const struct reader *reader, int64_t size)
-{
-    return -expm1(-(double)(size ? size : 1) / (double)reader->trace.facts.sample_interval);
-}
-
 static struct block weigh(const struct reader *reader, const struct live_block *live)
 {
     struct block block = {.bytes = live->size, .size = live->size, .site = live->site, .count = live->count};
     if (reader->trace.facts.sample_interval)
-        block.bytes = llround((double)live->size / sampled_share(reader, live->size));
+        block.bytes = (int64_t)weight_bytes((uint64_t)live->size, reader->trace.facts.sample_interval);
     return block;
 }
 
-/* Rounds up or down by chance, so that the sum of the counts has no bias. */
 static uint32_t sampled_count(const struct reader *reader, int64_t size)
 {
-    double chance = ldexp((double)(key_combine(0, reader->line_number) >> 32), -32);
-    return (uint32_t)fmin(1 / sampled_share(reader, size) + chance, UINT32_MAX);
+    uint64_t random = reader->line_number;
+    uint64_t count = weight_of_sample((uint64_t)size, reader->trace.facts.sample_interval, &random).count;
+    return count < UINT32_MAX ? (uint32_t)count : UINT32_MAX;
 }
 
 static bool retire(struct reader *reader, uint64_t number, unsigned flags)

@@ -57,9 +57,9 @@ char *trace_file_name(const char *pattern, const char *process_name, pid_t pid, 
 
 static bool open_existing(struct trace_file *file, enum when_taken when_taken, struct error *error)
 {
-    struct stat status;
+    struct stat status = {0};
     bool is_stream = stat(file->path, &status) == 0 && (S_ISCHR(status.st_mode) || S_ISFIFO(status.st_mode));
-    if (!is_stream && when_taken != TAKEN_REPLACE) {
+    if (!is_stream && !S_ISDIR(status.st_mode) && when_taken != TAKEN_REPLACE) {
         error_set(error, "%s exists", file->path);
         return error_set_remedy(error, "choose another name, or replace it with --force");
     }

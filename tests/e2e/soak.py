@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from borrowing import cycle, descriptors, expect_alive, plugin, ready, record_leak, status_field, target
+from services import SERVICES, survives_cycles
 from test_borrowing import expect_intact, state_target, survives_each_kill, wait_until_asleep
 
 CYCLES = int(os.environ["SOAK_CYCLES"])
@@ -41,6 +42,11 @@ def test_cycles_leave_the_target_alive_and_no_larger(spawn, command):
     assert later_files <= files + 1
     assert later_mappings <= mappings + 8
     assert later_memory <= memory + SLACK_KIB
+
+
+@pytest.mark.parametrize("name", SERVICES)
+def test_real_services_take_fifty_cycles_under_load(name):
+    survives_cycles(name, 50)
 
 
 def test_a_thread_restores_itself_after_a_kill_at_every_step(spawn):

@@ -146,9 +146,9 @@ TEST(a_digest_reports_on_text_in_memory)
     assert_true(digest_feed(digest, batch, strlen(batch), &error));
     char text[256] = "";
     FILE *stream = fmemopen(text, sizeof text, "w");
-    digest_print_leaks(digest, stream, 3, false);
+    digest_print_leaks(digest, stream, 4096, 3, false);
     fclose(stream);
-    assert_string_equal(text, "Leaked 2.00 KiB in 2 blocks; peak 2.00 KiB; 3 allocations\n"
+    assert_string_equal(text, "Leaked 2.00 KiB in 2 blocks; peak 4.00 KiB; 3 allocations\n"
                               "  1. 2.00 KiB leaked in 2 blocks\n"
                               "      keep  keep.c:7\n");
 

@@ -1,0 +1,168 @@
+#include "attach/record/descendants.h"
+
+#include "attach/base/clock.h"
+#include "attach/process/procfs.h"
+#include "attach/record/channel_file.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define SEARCH_INTERVAL (100 * MILLISECOND)
+
+enum sighting {
+    SIGHTED_NOW,
+    SIGHTED_AS_FORK, /* It has its parent's hooks, and comes with its first allocation. */
+    SIGHTED_AND_DUE, /* It is attached to at the next search, unless it has come by then. */
+    SIGHTED_AND_TRIED,
+};
+
+static void note(struct family *family, pid_t pid, enum sighting sighting)
+{
+    bool added;
+    ((struct table_entry *)xchecked(table_insert(&family->sightings, (uint64_t)pid, &added)))->value = sighting;
+}
+
+/* Returns whether the pid is the visitor's. */
+static bool admit_as(struct family *family, pid_t pid, int descriptor)
+{
+    struct process process;
+    struct error error;
+    if (pid <= 0 || !process_open(&process, pid, &error))
+        return false;
+    /* The claim is believed only of a process that really has a channel on offer. */
+    int channel = process_open_descriptor(&process, descriptor);
+    bool is_wanted = !family->is_stopping &&
+                     (family->shared.options->settings.children || (pid == family->pid && family->named_file.path));
+    bool is_waiting = channel >= 0 && channel_file_answer(channel, is_wanted);
+    if (is_waiting && is_wanted) {
+        note(family, pid, SIGHTED_AND_TRIED);
+        family_add(family, &process, channel);
+    } else {
+        close(channel);
+        process_close(&process);
+    }
+    return is_waiting;
+}
+
+void descendants_admit(struct family *family, struct visitor visitor)
+{
+    bool is_found = admit_as(family, visitor.own_pid, visitor.descriptor);
+    for (size_t i = 0; !is_found && i < family->members.count; i++) {
+        const struct process *relative = recording_process(family->members.items[i].recording);
+        is_found = admit_as(family, process_translate_pid(relative, visitor.own_pid), visitor.descriptor);
+    }
+    if (is_found || family->is_stopping || !family->next_search)
+        return;
+    /* It has tired of waiting. Its claim alone is no reason to attach to a pid that no search has found. */
+    struct table_entry *known = visitor.own_pid > 0 ? table_find(&family->sightings, (uint64_t)visitor.own_pid) : NULL;
+    if (known)
+        known->value = SIGHTED_AND_DUE;
+    else
+        family->missed_count++;
+}
+
+static void consider(struct family *family, pid_t pid, enum sighting sighting)
+{
+    if (sighting == SIGHTED_AND_TRIED || pid == getpid() || family_has(family, pid)) {
+        note(family, pid, SIGHTED_AND_TRIED);
+        return;
+    }
+    char path[32];
+    struct task_stat stat;
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    if (!procfs_read_stat(AT_FDCWD, path, &stat) || (stat.state == 'Z' && sighting != SIGHTED_NOW)) {
+        family->missed_count += sighting == SIGHTED_AND_DUE;
+        return;
+    }
+    /* Our own commands are among the descendants of a shell that records itself. */
+    if (strcmp(stat.name, "heapattach") == 0) {
+        note(family, pid, SIGHTED_AND_TRIED);
+        return;
+    }
+    bool may_be_hooked = (stat.flags & TASK_FORKED_WITHOUT_EXEC) && family->has_started && sighting != SIGHTED_AND_DUE;
+    if (may_be_hooked && (sighting == SIGHTED_AS_FORK || family->is_being_run)) {
+        note(family, pid, SIGHTED_AS_FORK);
+        return;
+    }
+    if (family->is_being_run && sighting != SIGHTED_AND_DUE) {
+        note(family, pid, SIGHTED_AND_DUE);
+        return;
+    }
+    struct process process;
+    struct error error;
+    note(family, pid, SIGHTED_AND_TRIED);
+    if (!process_open(&process, pid, &error)) {
+        process_add_context(&process, "cannot attach to", &error);
+        family_note_miss(family, &error);
+    } else if (may_be_hooked && injection_find(&process).channel) {
+        note(family, pid, SIGHTED_AS_FORK);
+        process_close(&process);
+    } else {
+        family_add(family, &process, -1);
+    }
+}
+
+static void list_descendants(const struct family *family, pid_array *descendants)
+{
+    for (size_t i = 0; i < family->members.count; i++) {
+        const struct member *member = &family->members.items[i];
+        size_t known = 0;
+        while (known < descendants->count && descendants->items[known] != member->pid)
+            known++;
+        if (known == descendants->count)
+            process_list_descendants(recording_process(member->recording), descendants);
+    }
+}
+
+static void close_empty_lobbies(struct family *family)
+{
+    struct doorkeeper **doorkeepers = family->doorkeepers.items;
+    for (size_t i = family->doorkeepers.count; i-- > 0 && !family->is_being_run;) {
+        if (!doorkeeper_is_needed(doorkeepers[i])) {
+            doorkeeper_destroy(doorkeepers[i]);
+            doorkeepers[i] = doorkeepers[--family->doorkeepers.count];
+        }
+    }
+}
+
+void descendants_search(struct family *family)
+{
+    pid_array descendants = {0};
+    list_descendants(family, &descendants);
+    /* Only the living are carried over, so the table stays small and a reused pid starts afresh. */
+    struct table before = family->sightings;
+    family->sightings = (struct table){0};
+    for (size_t i = 0; i < descendants.count; i++) {
+        const struct table_entry *known = table_find(&before, (uint64_t)descendants.items[i]);
+        if (!known || known->value == SIGHTED_AND_TRIED)
+            consider(family, descendants.items[i], known ? SIGHTED_AND_TRIED : SIGHTED_NOW);
+    }
+    /* These are followed even after their parents have gone. */
+    for (size_t i = 0; i < before.capacity; i++)
+        if (before.entries[i].key && before.entries[i].value != SIGHTED_AND_TRIED)
+            consider(family, (pid_t)before.entries[i].key, (enum sighting)before.entries[i].value);
+    table_deinit(&before);
+    free(descendants.items);
+    close_empty_lobbies(family);
+    family->next_search = clock_now() + SEARCH_INTERVAL;
+}
+
+void descendants_follow_exec(struct family *family, pid_t pid)
+{
+    if (family->is_being_run)
+        note(family, pid, SIGHTED_AND_DUE);
+    else
+        consider(family, pid, SIGHTED_AND_DUE);
+}
+
+bool descendants_may_come(const struct family *family)
+{
+    for (size_t i = 0; i < family->doorkeepers.count; i++)
+        if (doorkeeper_is_needed(family->doorkeepers.items[i]))
+            return true;
+    for (size_t i = 0; i < family->sightings.capacity; i++)
+        if (family->sightings.entries[i].key && family->sightings.entries[i].value != SIGHTED_AND_TRIED)
+            return true;
+    return family->is_being_run;
+}
