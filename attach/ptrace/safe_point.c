@@ -259,12 +259,32 @@ static bool waits_outside_allocator(const struct safe_points *points, const stru
     return walk->libc_depth > 1 && !(entry && strstr(entry, "lock") && !strstr(entry, "clock"));
 }
 
+/*
+ * A server may fork from a signal handler, as PostgreSQL does, and the child then runs below that frame for good. It
+ * is harmless if the signal came while the server waited for one.
+ */
+static bool is_inherited_handler(const struct safe_points *points, const struct tracee *tracee, uint64_t interrupted)
+{
+    static const char *const waits[] = {"select",     "poll",    "epoll_wait", "epoll_pwait",
+                                        "sigsuspend", "sigmask", "sigprocmask"};
+    const char *name = name_in_libc(points, interrupted);
+    struct task_stat stat;
+    if (!name || !procfs_read_thread_stat(tracee->process, tracee->process->pid, &stat) ||
+        !(stat.flags & TASK_FORKED_WITHOUT_EXEC))
+        return false;
+    for (size_t i = 0; i < LENGTH_OF(waits); i++)
+        if (strstr(name, waits[i]))
+            return true;
+    return false;
+}
+
 static const char *check_stack(const struct safe_points *points, const struct tracee *tracee)
 {
     struct walk walk = {.registers = &tracee->registers};
     backtrace_begin(points->backtrace, &tracee->registers);
     for (uint64_t address; walk.depth < MOST_FRAMES && backtrace_next(points->backtrace, &address); walk.depth++) {
-        if (cpu_is_sigreturn(tracee->process, address))
+        if (cpu_is_sigreturn(tracee->process, address) &&
+            !(backtrace_next(points->backtrace, &address) && is_inherited_handler(points, tracee, address)))
             return "it is inside a signal handler";
         /* A call can be the last instruction of its function. */
         const char *obstacle = check_frame(points, &walk, address - (walk.depth > 0));

@@ -43,11 +43,12 @@ def test_nginx_reloaded_while_recorded_gives_a_complete_trace_for_each_process()
 def test_postgresql_is_recorded_with_the_backends_that_come_and_go():
     with site() as place:
         master, client = postgres_master(place)
-        helpers = len(paths(heapattach("--children", master)))
+        # The server forks most of its helpers from a signal handler.
+        started = heapattach("--children", master)
         answers = [run(*client, "-c", "select pg_backend_pid()", "-c", QUERY).stdout.split() for _ in range(5)]
         traces = {pid_of(trace): trace for trace in paths(heapattach("--detach", master))}
         assert run(*client, "-c", QUERY).stdout == "2000\n"
-    assert helpers > 3
+    assert len(paths(started)) > 3 and "cannot" not in started.stderr
     for backend, count in answers:
         report = report_json(traces[int(backend)])
         assert count == "2000" and report["complete"]
