@@ -4,9 +4,15 @@
 #include "track/fd_writer.h"
 
 #include <errno.h>
+#define ZSTD_STATIC_LINKING_ONLY /* For the name of one parameter. */
 #include <zstd.h>
 
-enum { USUAL_LEVEL = 1, HURRIED_LEVEL = -5, HURRY_FROM = 64 << 20, HURRY_UNTIL = 8 << 20 };
+enum {
+    USUAL_LEVEL = 3,
+    HURRIED_LEVEL = -1000, /* Hardly more than Huffman coding. */
+    HURRY_FROM = 32 << 20,
+    HURRY_UNTIL = 1 << 20,
+};
 
 void compressor_init(struct compressor *compressor, const struct trace_file *file)
 {
@@ -14,6 +20,10 @@ void compressor_init(struct compressor *compressor, const struct trace_file *fil
     if (trace_file_is_compressed(file)) {
         compressor->zstd = xchecked(ZSTD_createCCtx());
         ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_compressionLevel, compressor->level);
+        ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_literalCompressionMode, ZSTD_ps_enable);
+        /* A match shorter than a line saves nothing, and programs repeat themselves over long distances. */
+        ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_minMatch, 6);
+        ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_windowLog, 22);
     }
 }
 

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-enum { FIRST_SWEEP = 1 << 17 };
-
 struct dropped_totals {
     struct change_origin origin;
     uint64_t allocations, bytes;
@@ -33,7 +31,7 @@ static void drop(struct kinds *kinds, struct kind *kind)
     kind->node = 0;
 }
 
-static void sweep(struct kinds *kinds)
+void kinds_sweep(struct kinds *kinds)
 {
     for (size_t i = 0; i < kinds->all.count; i++)
         if (kinds->all.items[i].node && kinds->all.items[i].allocations == kinds->all.items[i].frees)
@@ -44,8 +42,6 @@ static void sweep(struct kinds *kinds)
 
 uint32_t kinds_add(struct kinds *kinds, struct kind kind)
 {
-    if (kinds->index.count >= FIRST_SWEEP + kinds->next_sweep)
-        sweep(kinds);
     char number[32] = {0};
     kind.number_length = (uint8_t)(put_hex(number, kinds->defined++) - number);
     memcpy(kind.number, number, sizeof kind.number);

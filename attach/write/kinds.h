@@ -11,7 +11,8 @@ struct kind {
     uint64_t bytes, count; /* What one block stands for. Unless it is a sample: its size, and 1. */
     uint64_t allocations, frees;
     uint32_t node, thread; /* The node is 0 in an unused place. */
-    char number[15];       /* As the trace writes it. */
+    uint32_t next_age;     /* For event_lines_write(). */
+    char number[11];       /* As the trace writes it. */
     uint8_t number_length;
     uint64_t key;
 };
@@ -33,6 +34,15 @@ static inline uint64_t kind_key(uint32_t node, uint32_t thread, uint64_t size, u
 {
     return hash_combine(hash_combine(0, (uint64_t)thread << 32 | node) + (count << 56), size) | 1;
 }
+
+static inline bool kinds_need_sweep(const struct kinds *kinds)
+{
+    enum { FIRST_SWEEP = 1 << 17 };
+    return kinds->index.count >= FIRST_SWEEP + kinds->next_sweep;
+}
+
+/* Drops the kinds that have no live block. */
+void kinds_sweep(struct kinds *kinds);
 
 /* Gives the kind its number, and returns its place in `all`. */
 uint32_t kinds_add(struct kinds *kinds, struct kind kind);

@@ -3,12 +3,10 @@
 #include "attach/ledger/ledger.h"
 #include "attach/ledger/mappings.h"
 #include "attach/ledger/weight.h"
-#include "attach/write/kinds.h"
+#include "attach/write/event_lines.h"
 #include "track/channel.h"
 
 #include <stdlib.h>
-
-enum { FREE_IS_TEMPORARY = 1, FREE_WAS_MISSED = 2 };
 
 struct node {
     uint32_t address, parent;
@@ -36,6 +34,7 @@ struct profile_writer {
         uint64_t latest_block;
         uint32_t number;
     } threads[MAX_THREADS];
+    struct event_lines lines;
 };
 
 __attribute__((noinline)) static uint32_t define_kind(struct profile_writer *writer, const struct event *event,
@@ -50,21 +49,6 @@ __attribute__((noinline)) static uint32_t define_kind(struct profile_writer *wri
         (struct kind){.bytes = weight.bytes, .count = weight.count, .node = event->node, .thread = thread, .key = key});
 }
 
-ALWAYS_INLINE char *put_event(struct fd_writer *writer, char sign, const struct kind *kind)
-{
-    char *out = fd_writer_reserve(writer, MAX_SHORT_LINE);
-    out[0] = sign;
-    out[1] = ' ';
-    memcpy(out + 2, kind->number, sizeof kind->number + 1);
-    return out + 2 + kind->number_length;
-}
-
-ALWAYS_INLINE void end_line(struct fd_writer *writer, char *out)
-{
-    *out = '\n';
-    writer->cursor = out + 1;
-}
-
 ALWAYS_INLINE void retire(struct profile_writer *writer, uint64_t block, unsigned flags, bool is_summary)
 {
     struct kind *kind = &writer->kinds.all.items[(uint32_t)block];
@@ -77,16 +61,9 @@ ALWAYS_INLINE void retire(struct profile_writer *writer, uint64_t block, unsigne
         change->freed += kind->bytes;
         change->temporary += flags == FREE_IS_TEMPORARY ? kind->count : 0;
         change->missed += flags == FREE_WAS_MISSED ? kind->count : 0;
-        return;
+    } else {
+        event_lines_add_free(&writer->lines, (uint32_t)block, age, flags);
     }
-    char *out = put_event(writer->out, '-', kind);
-    if (age | flags) {
-        out = put_field(out, age);
-        out[0] = ' ';
-        out[1] = (char)('0' + flags);
-        out += flags ? 2 : 0;
-    }
-    end_line(writer->out, out);
 }
 
 ALWAYS_INLINE void allocate(struct profile_writer *writer, const struct event *event, bool is_summary)
@@ -116,7 +93,7 @@ ALWAYS_INLINE void allocate(struct profile_writer *writer, const struct event *e
         change->bytes += weight.bytes;
         changes_notice_live(&writer->changes, totals->live_bytes);
     } else {
-        end_line(writer->out, put_event(writer->out, '+', kind));
+        event_lines_add_allocation(&writer->lines, place);
     }
 }
 
@@ -157,6 +134,12 @@ __attribute__((noinline)) static void change_mappings(struct profile_writer *wri
 ALWAYS_INLINE void take_events(struct profile_writer *writer, const struct event *events, size_t count, bool is_summary)
 {
     enum { PREFETCH_DISTANCE = 16 };
+    /* An allocation takes two lines when it reveals a missed free. */
+    if (writer->lines.count + 2 * count > MAX_HELD_LINES || kinds_need_sweep(&writer->kinds)) {
+        event_lines_write(&writer->lines, &writer->kinds, writer->out);
+        if (kinds_need_sweep(&writer->kinds))
+            kinds_sweep(&writer->kinds);
+    }
     for (size_t i = 0; i < count && i < PREFETCH_DISTANCE; i++)
         ledger_prefetch(&writer->ledger, events[i].address);
     for (const struct event *event = events, *end = events + count; event < end; event++) {
@@ -185,7 +168,9 @@ static void write_node(struct fd_writer *out, struct node node)
 {
     char *line = fd_writer_reserve(out, MAX_SHORT_LINE);
     *line = 't';
-    end_line(out, put_field(put_field(line + 1, node.address), node.parent));
+    line = put_field(put_field(line + 1, node.address), node.parent);
+    *line = '\n';
+    out->cursor = line + 1;
 }
 
 static void define_node(struct sink *sink, uint64_t ip, uint32_t parent)
@@ -229,6 +214,7 @@ static void name_thread(struct sink *sink, uint16_t slot, uint32_t tid, const ch
 static void end_tick(struct sink *sink)
 {
     struct profile_writer *writer = (struct profile_writer *)sink;
+    event_lines_write(&writer->lines, &writer->kinds, writer->out);
     changes_write(&writer->changes, writer->out, writer->tick, writer->totals.live_bytes);
     /* When sampling, the few unknown frees that arrive are of blocks that were not sampled. */
     if (writer->older_frees && !writer->settings.sample_interval)
@@ -253,6 +239,7 @@ struct profile_writer *profile_writer_create(struct fd_writer *out, struct scrib
 void profile_writer_destroy(struct profile_writer *writer)
 {
     ledger_deinit(&writer->ledger);
+    event_lines_deinit(&writer->lines);
     kinds_deinit(&writer->kinds);
     changes_deinit(&writer->changes);
     mappings_destroy(writer->mappings);
