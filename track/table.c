@@ -5,7 +5,7 @@
 enum {
     ENTRIES_PER_PAGE = PAGE_BYTES / sizeof(struct table_entry),
     /* Up to here a table stays sparse, which saves mispredicted probes. Beyond, memory matters more. */
-    SPARSE_CAPACITY = 8192,
+    SPARSE_CAPACITY = 16384,
 };
 
 void table_deinit(struct table *table)

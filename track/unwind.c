@@ -8,6 +8,7 @@ enum {
     /* A stack pointer further than this from the top of its thread's stack is on some other stack. */
     MAX_STACK_SIZE = 64 << 20,
     MAX_GUESSED_FRAME_SIZE = 1 << 20,
+    HINT_COUNT = 512,
 };
 
 /* A word of the stack and the value that it had. */
@@ -18,8 +19,8 @@ struct unwind_check {
 
 /* A newly walked frame. */
 struct unwind_step {
-    uintptr_t sp, ip, fp;
-    uintptr_t saved_fp; /* Where it keeps its caller's fp, or 0. */
+    uintptr_t sp, ip;
+    const uintptr_t *fp; /* Where an inner frame has saved it. */
     bool uses_fp;
 };
 
@@ -66,24 +67,25 @@ ALWAYS_INLINE unwind_rule find_rule(const struct unwinder *unwinder, uintptr_t i
 
 static size_t memory_size(uint32_t depth)
 {
-    return (depth + 2) * (sizeof(struct frame) + 2 * sizeof(struct unwind_check) + sizeof(struct unwind_step));
+    return HINT_COUNT * sizeof(uint16_t) +
+           (depth + 2) * (sizeof(struct frame) + 2 * sizeof(struct unwind_check) + sizeof(struct unwind_step));
 }
 
 bool unwinder_init(struct unwinder *unwinder, uint32_t depth, module_finder *find_module)
 {
-    *unwinder = (struct unwinder){.frames = pages_map(memory_size(depth)), .depth = depth, .find_module = find_module};
-    if (!unwinder->frames)
+    *unwinder = (struct unwinder){.hints = pages_map(memory_size(depth)), .depth = depth, .find_module = find_module};
+    if (!unwinder->hints)
         return false;
+    unwinder->frames = (struct frame *)(unwinder->hints + HINT_COUNT);
     unwinder->checks = (struct unwind_check *)(unwinder->frames + depth + 2);
     unwinder->steps = (struct unwind_step *)(unwinder->checks + 2 * ((size_t)depth + 2));
-    unwinder->frames[0].sp = UINTPTR_MAX;
     return true;
 }
 
 void unwinder_deinit(struct unwinder *unwinder)
 {
-    pages_unmap(unwinder->frames, memory_size(unwinder->depth));
-    unwinder->frames = NULL;
+    pages_unmap(unwinder->hints, memory_size(unwinder->depth));
+    unwinder->hints = NULL;
 }
 
 void unwinder_adopt(struct unwinder *unwinder, bool is_first_thread)
@@ -120,11 +122,15 @@ __attribute__((noinline)) static struct window find_window(struct unwinder *unwi
     return (struct window){page_start(address), is_in_use || address_is_readable(address) ? PAGE_BYTES : 0};
 }
 
+/* Addresses are aligned, so a word lies on one page. */
+ALWAYS_INLINE bool can_read(struct unwinder *unwinder, struct window *window, uintptr_t address)
+{
+    return LIKELY(window_holds(*window, address)) || (*window = find_window(unwinder, address)).size;
+}
+
 ALWAYS_INLINE bool read_word(struct unwinder *unwinder, struct window *window, uintptr_t address, uintptr_t *word)
 {
-    /* Aligned, a word lies on one page. */
-    address &= -(uintptr_t)sizeof *word;
-    if (UNLIKELY(!window_holds(*window, address)) && !(*window = find_window(unwinder, address)).size)
+    if (UNLIKELY(!can_read(unwinder, window, address)))
         return false;
     *word = *(const uintptr_t *)address;
     return true;
@@ -140,121 +146,134 @@ ALWAYS_INLINE uintptr_t find_change(const struct unwind_check *checks, size_t co
     return 0;
 }
 
-/* Puts the walked frames on top of the first `kept`. */
-ALWAYS_INLINE void push_steps(struct unwinder *unwinder, struct frame *caller, const struct unwind_step *step)
+ALWAYS_INLINE uint16_t *frame_hint(const struct unwinder *unwinder, uintptr_t sp)
 {
-    struct unwind_check *checks = unwinder->checks;
-    const struct unwind_step *first = unwinder->steps;
-    uint32_t check_count = caller->check_count;
-    bool needs_fp = caller->needs_fp;
-    while (step-- != first) {
+    return &unwinder->hints[sp / 16 % HINT_COUNT];
+}
+
+/* Puts the steps before `outer` on top of the frame that it has become. */
+ALWAYS_INLINE void push_steps(struct unwinder *unwinder, size_t index, const struct unwind_step *outer)
+{
+    struct frame *const frames = unwinder->frames;
+    struct unwind_check *const checks = unwinder->checks;
+    size_t check_count = frames[index].check_count;
+    bool needs_fp = frames[index].needs_fp;
+    for (const struct unwind_step *step = outer, *first = unwinder->steps; step-- != first; outer = step) {
         /* The check of fp is always written and only sometimes counted, which saves a branch that is hard to predict.
          */
-        checks[check_count] = (struct unwind_check){(const uintptr_t *)step->saved_fp, caller->fp};
-        check_count += needs_fp & (step->saved_fp != 0);
-        checks[check_count++] = (struct unwind_check){(const uintptr_t *)caller->sp - 1, caller->ip};
-        needs_fp = step->uses_fp | (needs_fp & !step->saved_fp);
-        *++caller = (struct frame){step->sp, step->ip, step->fp, check_count, needs_fp};
+        bool saves_fp = step->fp != outer->fp;
+        checks[check_count] = (struct unwind_check){outer->fp, *outer->fp};
+        check_count += needs_fp & saves_fp;
+        checks[check_count++] = (struct unwind_check){(const uintptr_t *)outer->sp - 1, outer->ip};
+        needs_fp = step->uses_fp | (needs_fp & !saves_fp);
+        frames[++index] = (struct frame){step->sp, step->ip, *step->fp, (uint32_t)check_count, needs_fp};
+        *frame_hint(unwinder, step->sp) = (uint16_t)index;
     }
-    unwinder->count = (uint32_t)(caller - unwinder->frames);
+    unwinder->count = (uint32_t)index;
 }
 
 /* The walk met no earlier frame, and `last` is the outermost that it reached. */
-static void replace_stack(struct unwinder *unwinder, const struct unwind_step *last, bool is_cut)
+__attribute__((noinline)) static void replace_stack(struct unwinder *unwinder, const struct unwind_step *last,
+                                                    bool is_cut)
 {
-    struct frame *frame = unwinder->frames;
-    if (is_cut)
-        *++frame = (struct frame){.sp = UINTPTR_MAX, .ip = CUT_STACK_IP};
-    *++frame = (struct frame){last->sp, last->ip, last->fp, 0, is_cut && last->uses_fp};
-    push_steps(unwinder, frame, last);
+    /* Nothing describes the loader's entry point, but nothing can lie beyond it either. */
+    is_cut &= (uintptr_t)__libc_stack_end - last->sp >= 2 * sizeof last->sp;
+    size_t index = is_cut ? 2 : 1;
+    unwinder->frames[1] = (struct frame){.ip = CUT_STACK_IP};
+    unwinder->frames[index] = (struct frame){last->sp, last->ip, *last->fp, 0, is_cut && last->uses_fp};
+    *frame_hint(unwinder, last->sp) = (uint16_t)index;
+    push_steps(unwinder, index, last);
     unwinder->kept = 0;
 }
 
-/* The rare frames, whose way outwards the checks cannot express. Returns a stack pointer of 0 on failure. */
-__attribute__((noinline)) static struct registers step_specially(struct unwinder *unwinder,
-                                                                 const struct unwind_step *from, unwind_rule rule)
+/* The rare frames, whose way outwards the checks cannot express. Fills in the step after `from`. */
+__attribute__((noinline)) static bool step_specially(struct unwinder *unwinder, struct unwind_step *from,
+                                                     unwind_rule rule)
 {
     struct window window = own_stack(unwinder);
-    struct registers to;
-    if (RULE_KIND(rule) == RULE_SIGNAL && read_word(unwinder, &window, from->sp + SIGNAL_FRAME_IP, &to.ip) &&
-        read_word(unwinder, &window, from->sp + SIGNAL_FRAME_SP, &to.sp) &&
-        read_word(unwinder, &window, from->sp + SIGNAL_FRAME_FP, &to.fp)) {
+    struct unwind_step *to = from + 1;
+    if (RULE_KIND(rule) == RULE_SIGNAL) {
+        to->fp = (const uintptr_t *)(from->sp + SIGNAL_FRAME_FP);
+        if (!read_word(unwinder, &window, from->sp + SIGNAL_FRAME_IP, &to->ip) ||
+            !read_word(unwinder, &window, from->sp + SIGNAL_FRAME_SP, &to->sp))
+            return false;
         unwinder->passed_signal_frame = true;
-        to.ip++;
-        return to;
+        to->ip++;
+    } else {
+        to->fp = (const uintptr_t *)*from->fp;
+        if (RULE_KIND(rule) != RULE_REALIGNED || *from->fp % sizeof to->sp ||
+            !read_word(unwinder, &window, *from->fp - RULE_OFFSET(rule), &to->sp) || to->sp <= from->sp ||
+            to->sp % sizeof to->sp || !read_word(unwinder, &window, to->sp - 8, &to->ip))
+            return false;
     }
-    if (RULE_KIND(rule) == RULE_REALIGNED && read_word(unwinder, &window, from->fp - RULE_OFFSET(rule), &to.sp) &&
-        to.sp > from->sp && read_word(unwinder, &window, from->fp, &to.fp) &&
-        read_word(unwinder, &window, to.sp - 8, &to.ip))
-        return to;
-    return (struct registers){0};
+    return to->sp % sizeof to->sp == 0 && can_read(unwinder, &window, (uintptr_t)to->fp);
 }
 
-void unwinder_walk(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintptr_t fp)
+void unwinder_walk(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintptr_t first_fp)
 {
     struct window window = own_stack(unwinder);
-    struct frame *known = unwinder->frames + unwinder->reusable_count;
     struct unwind_step *step = unwinder->steps, *const last_step = step + unwinder->depth - 1;
+    const uintptr_t *fp = &first_fp;
+    uintptr_t changed = 0; /* The frames that lead to this word would fail its check again. */
     bool reusable = true, is_cut = true;
 
     for (;; step++) {
-        while (known->sp < sp)
-            known--;
-        if (known->sp == sp && known->ip == ip && (!known->needs_fp || known->fp == fp)) {
-            size_t kept = (size_t)(known - unwinder->frames);
-            uintptr_t change = find_change(unwinder->checks, known->check_count);
-            if (LIKELY(!change && kept <= (size_t)(last_step - step) + 1)) {
-                push_steps(unwinder, known, step);
-                unwinder->kept = (uint32_t)kept;
-                unwinder->reusable_count = reusable ? unwinder->count : (uint32_t)kept;
+        step->sp = sp;
+        step->ip = ip;
+        step->fp = fp;
+        size_t index = *frame_hint(unwinder, sp);
+        const struct frame *known = &unwinder->frames[index];
+        if (!((known->sp ^ sp) | (known->ip ^ ip) | (index > unwinder->reusable_count) | (sp <= changed)) &&
+            !((known->fp ^ *fp) & -(uintptr_t)known->needs_fp)) {
+            changed = LIKELY(index <= (size_t)(last_step - step) + 1)
+                          ? find_change(unwinder->checks, known->check_count)
+                          : UINTPTR_MAX;
+            if (LIKELY(!changed)) {
+                push_steps(unwinder, index, step);
+                unwinder->kept = (uint32_t)index;
+                unwinder->reusable_count = reusable ? unwinder->count : (uint32_t)index;
                 return;
             }
-            /* The frames that lead to the changed word would fail the same check. */
-            while (known->sp <= change || (!change && known != unwinder->frames))
-                known--;
         }
 
         unwind_rule rule = find_rule(unwinder, ip);
-        *step = (struct unwind_step){sp, ip, fp, 0, RULE_KIND(rule) != RULE_FROM_SP};
-        if (UNLIKELY(RULE_KIND(rule) == RULE_OUTERMOST || step == last_step)) {
-            is_cut = RULE_KIND(rule) != RULE_OUTERMOST;
-            reusable &= !is_cut;
-            break;
-        }
-        if (UNLIKELY(RULE_KIND(rule) - RULE_FROM_SP > RULE_GUESS - RULE_FROM_SP)) {
-            struct registers caller = step_specially(unwinder, step, rule);
-            if (!caller.sp || caller.sp >> CACHED_ADDRESS_BITS)
-                break;
-            ip = caller.ip, sp = caller.sp, fp = caller.fp;
-            reusable = false;
-            continue;
-        }
-
         uintptr_t cfa = sp + RULE_OFFSET(rule);
-        if (RULE_KIND(rule) != RULE_FROM_SP) {
-            cfa = fp + RULE_OFFSET(rule);
-            if (UNLIKELY(cfa <= sp || fp % sizeof fp ||
-                         (RULE_KIND(rule) == RULE_GUESS && fp - sp > MAX_GUESSED_FRAME_SIZE)))
+        step->uses_fp = false;
+        if (UNLIKELY(RULE_KIND(rule) != RULE_FROM_SP || step == last_step)) {
+            step->uses_fp = true;
+            if (UNLIKELY(RULE_KIND(rule) == RULE_OUTERMOST || step == last_step)) {
+                is_cut = RULE_KIND(rule) != RULE_OUTERMOST;
+                reusable &= !is_cut;
+                break;
+            }
+            if (UNLIKELY(RULE_KIND(rule) != RULE_FROM_FP && RULE_KIND(rule) != RULE_GUESS)) {
+                if (!step_specially(unwinder, step, rule))
+                    break;
+                ip = step[1].ip, sp = step[1].sp, fp = step[1].fp;
+                reusable = false;
+                continue;
+            }
+            cfa = *fp + RULE_OFFSET(rule);
+            if (UNLIKELY(cfa <= sp || cfa % sizeof cfa ||
+                         (RULE_KIND(rule) == RULE_GUESS && *fp - sp > MAX_GUESSED_FRAME_SIZE)))
                 break;
             /* A guess may have led to memory that is gone by the time of a check. */
             reusable &= RULE_KIND(rule) != RULE_GUESS || window_holds(own_stack(unwinder), cfa - 8);
         }
-        if (UNLIKELY(!read_word(unwinder, &window, cfa - 8, &ip)))
+
+        uintptr_t saved_fp = RULE_SAVED_FP(rule);
+        if (UNLIKELY(!can_read(unwinder, &window, cfa - saved_fp - (saved_fp ? 0 : 8)) ||
+                     !read_word(unwinder, &window, cfa - 8, &ip)))
             break;
-        if (RULE_SAVED_FP(rule) != 0) {
-            step->saved_fp = cfa - RULE_SAVED_FP(rule);
-            if (UNLIKELY(!read_word(unwinder, &window, step->saved_fp, &fp)))
-                break;
-        }
         if (UNLIKELY(ip < PAGE_BYTES)) {
             /* Some runtimes end a stack with a return address of 0. */
             is_cut = ip || RULE_KIND(rule) == RULE_GUESS;
             break;
         }
+        uintptr_t is_saved = -(uintptr_t)(saved_fp != 0);
+        fp = (const uintptr_t *)(((cfa - saved_fp) & is_saved) | ((uintptr_t)fp & ~is_saved));
         sp = cfa;
     }
-    /* Nothing describes the loader's entry point, but nothing can lie beyond it either. */
-    is_cut &= (uintptr_t)__libc_stack_end - step->sp >= 2 * sizeof sp;
     replace_stack(unwinder, step, is_cut);
     unwinder->reusable_count = reusable ? unwinder->count : 0;
 }

@@ -29,6 +29,7 @@ struct unwinder {
     uint32_t depth;
     bool passed_signal_frame;
 
+    uint16_t *hints; /* By stack pointer: the frame that may have it. */
     struct unwind_check *checks;
     struct unwind_step *steps;
     uintptr_t stack_low, stack_high; /* The part of the thread's own stack that is known to be mapped. */

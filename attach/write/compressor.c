@@ -8,22 +8,36 @@
 #include <zstd.h>
 
 enum {
-    USUAL_LEVEL = 3,
-    HURRIED_LEVEL = -1000, /* Hardly more than Huffman coding. */
     HURRY_FROM = 32 << 20,
     HURRY_UNTIL = 1 << 20,
+    /* The effort is reconsidered after this much text. Below the ratio, looking harder for matches finds no more. */
+    PERIOD = 2 << 20,
+    RANDOM_RATIO = 4,
 };
+
+/* A match shorter than a line saves nothing, and programs repeat themselves over long distances. 0 is zstd's choice. */
+static const struct {
+    int level, min_match, window_log;
+} efforts[] = {
+    [EFFORT_USUAL] = {3, 6, 22}, [EFFORT_LIGHT] = {1, 0, 0}, [EFFORT_LEAST] = {-1000, 0, 0}, /* Hardly more than Huffman
+                                                                                                coding. */
+};
+
+static void set_effort(struct compressor *compressor, enum effort effort)
+{
+    compressor->effort = effort;
+    ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_compressionLevel, efforts[effort].level);
+    ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_minMatch, efforts[effort].min_match);
+    ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_windowLog, efforts[effort].window_log);
+    ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_literalCompressionMode, ZSTD_ps_enable);
+}
 
 void compressor_init(struct compressor *compressor, const struct trace_file *file)
 {
-    *compressor = (struct compressor){.fd = file->fd, .level = USUAL_LEVEL};
+    *compressor = (struct compressor){.fd = file->fd};
     if (trace_file_is_compressed(file)) {
         compressor->zstd = xchecked(ZSTD_createCCtx());
-        ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_compressionLevel, compressor->level);
-        ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_literalCompressionMode, ZSTD_ps_enable);
-        /* A match shorter than a line saves nothing, and programs repeat themselves over long distances. */
-        ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_minMatch, 6);
-        ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_windowLog, 22);
+        set_effort(compressor, EFFORT_USUAL);
     }
 }
 
@@ -56,6 +70,7 @@ static void compress(struct compressor *compressor, const char *text, size_t siz
 int compressor_write(void *context, const char *text, size_t size)
 {
     struct compressor *compressor = context;
+    compressor->text_in_period += size;
     if (compressor->zstd)
         compress(compressor, text, size, ZSTD_e_continue);
     else
@@ -65,13 +80,19 @@ int compressor_write(void *context, const char *text, size_t size)
 
 void compressor_adapt(struct compressor *compressor, size_t backlog)
 {
-    int level = backlog > HURRY_FROM ? HURRIED_LEVEL : backlog < HURRY_UNTIL ? USUAL_LEVEL : compressor->level;
-    if (!compressor->zstd || level == compressor->level)
+    if (!compressor->zstd || compressor->text_in_period < PERIOD)
         return;
-    /* A level holds for a whole frame. */
-    compressor_finish(compressor);
-    compressor->level = level;
-    ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_compressionLevel, level);
+    bool is_random =
+        compressor->text_in_period < RANDOM_RATIO * (compressor->written - compressor->written_before_period);
+    bool hurries = backlog > (compressor->effort == EFFORT_LEAST ? HURRY_UNTIL : HURRY_FROM);
+    enum effort effort = hurries ? EFFORT_LEAST : is_random ? EFFORT_LIGHT : EFFORT_USUAL;
+    if (effort != compressor->effort) {
+        /* Parameters hold for a whole frame. */
+        compressor_finish(compressor);
+        set_effort(compressor, effort);
+    }
+    compressor->text_in_period = 0;
+    compressor->written_before_period = compressor->written;
 }
 
 void compressor_flush(struct compressor *compressor)

@@ -9,7 +9,8 @@
 struct compressor {
     int fd;
     struct ZSTD_CCtx_s *zstd; /* NULL for plain text. */
-    int level;
+    enum effort { EFFORT_USUAL, EFFORT_LIGHT, EFFORT_LEAST } effort;
+    uint64_t text_in_period, written_before_period;
     int error;                /* The errno of the first failed write. */
     _Atomic uint64_t written; /* To the file. */
 };
@@ -20,7 +21,7 @@ void compressor_deinit(struct compressor *compressor);
 /* Returns the error. Its form fits an fd_writer. */
 int compressor_write(void *compressor, const char *text, size_t size);
 
-/* Trades size for speed, or back, according to how many bytes of text are waiting. */
+/* Trades size for speed, or back, according to how well the text shrinks and how many bytes of it are waiting. */
 void compressor_adapt(struct compressor *compressor, size_t backlog);
 
 /* After either, a reader of the file gets all the text so far. */

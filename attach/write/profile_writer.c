@@ -133,7 +133,7 @@ __attribute__((noinline)) static void change_mappings(struct profile_writer *wri
 
 ALWAYS_INLINE void take_events(struct profile_writer *writer, const struct event *events, size_t count, bool is_summary)
 {
-    enum { PREFETCH_DISTANCE = 16 };
+    enum { PREFETCH_DISTANCE = 32 };
     /* An allocation takes two lines when it reveals a missed free. */
     if (writer->lines.count + 2 * count > MAX_HELD_LINES || kinds_need_sweep(&writer->kinds)) {
         event_lines_write(&writer->lines, &writer->kinds, writer->out);
