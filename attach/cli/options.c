@@ -49,7 +49,7 @@ const struct option_spec options[] = {
     {"max-memory", "SIZE", OPTION_SIZE, FIELD(max_memory), RECORDERS,
      "Detach when the recorder needs this much memory; the default follows what is free", .least = "1"},
     {"depth", "N", OPTION_COUNT, FIELD(depth), RECORDERS, "Frames kept of each stack", .preset = "256", .least = "1",
-     .most = "16384"},
+     .most = "16000"},
     {"ignore-seccomp", NULL, OPTION_FLAG, FIELD(ignore_seccomp), ATTACHERS | COMMAND_DETACH | COMMAND_DRY_RUN,
      "Go on although the process's seccomp filter cannot be read and might kill it"},
 
