@@ -20,7 +20,7 @@ extern "C" {
 /*
  * Starts writing a raw trace from a thread of the library's own. `output` is a path, in which %p is the pid, or "-",
  * "stderr" or "fd:N". Returns 0, or -1 with errno set: EBUSY if the process is being recorded, EWOULDBLOCK if another
- * process is writing that file.
+ * process is writing that file, ETIMEDOUT if other threads keep the loader busy, or what open() gave.
  */
 int heapattach_start(const char *output);
 
@@ -53,7 +53,7 @@ struct heapattach_calls {
 
 /* Each module has one such pointer. The library finds it through the ELF note, which survives stripping. */
 extern const struct heapattach_calls *volatile heapattach_calls_1;
-__attribute__((weak, used, visibility("hidden"))) const struct heapattach_calls *volatile heapattach_calls_1 = NULL;
+__attribute__((weak, used, visibility("hidden"))) const struct heapattach_calls *volatile heapattach_calls_1;
 __asm__(".pushsection .note.heapattach, \"a\", %note\n"
         ".balign 4\n"
         ".long 11, 4, 1\n"
@@ -66,7 +66,7 @@ __asm__(".pushsection .note.heapattach, \"a\", %note\n"
 #define HEAPATTACH_CALL_(name, ...)                                            \
     __extension__({                                                            \
         const struct heapattach_calls *heapattach_calls_ = heapattach_calls_1; \
-        if (__builtin_expect(heapattach_calls_ != NULL, 0))                    \
+        if (__builtin_expect(!!heapattach_calls_, 0))                          \
             heapattach_calls_->name(__VA_ARGS__);                              \
         else                                                                   \
             heapattach_skip_##name(__VA_ARGS__);                               \

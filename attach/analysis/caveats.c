@@ -5,8 +5,9 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-enum { MARKS_LISTED = 8 };
+enum { MARKS_LISTED = 8, TRACES_NAMED = 8 };
 
 char *caveat_about_window(const struct result *result, const struct recording *recording)
 {
@@ -74,9 +75,33 @@ static void add_recording(caveat_list *caveats, const struct result *result, con
                       units_duration(facts->duration_ms * MILLISECOND).text));
 }
 
+static int compare_texts(const void *left, const void *right)
+{
+    return strcmp(((const struct caveat *)left)->text, ((const struct caveat *)right)->text);
+}
+
+/* A shell's children alone can give hundreds of traces that end alike. */
+static void add_many_recordings(caveat_list *caveats, const struct result *result)
+{
+    caveat_list all = {0};
+    for (size_t i = 0; i < result->recordings.count; i++)
+        add_recording(&all, result, &result->recordings.items[i], NULL);
+    if (all.count)
+        qsort(all.items, all.count, sizeof *all.items, compare_texts);
+    for (size_t first = 0, end = 0; first < all.count; first = end) {
+        while (end < all.count && compare_texts(&all.items[first], &all.items[end]) == 0)
+            end++;
+        add(caveats, NULL, all.items[first].is_grave,
+            xasprintf("%zu of %zu traces: %s", end - first, result->recordings.count, all.items[first].text));
+    }
+    caveats_deinit(&all);
+}
+
 void caveats_collect(caveat_list *caveats, const struct result *result, bool name_traces)
 {
-    for (size_t i = 0; i < result->recordings.count; i++) {
+    if (result->recordings.count > TRACES_NAMED)
+        add_many_recordings(caveats, result);
+    for (size_t i = 0; i < result->recordings.count && result->recordings.count <= TRACES_NAMED; i++) {
         const struct recording *recording = &result->recordings.items[i];
         add_recording(caveats, result, recording, name_traces || result->recordings.count > 1 ? recording->path : NULL);
     }

@@ -1,4 +1,5 @@
 /* heapattach PID: records in the foreground, or leaves a recorder in the background. */
+#include "attach/base/clock.h"
 #include "attach/base/remark.h"
 #include "attach/base/units.h"
 #include "attach/cli/print.h"
@@ -15,13 +16,22 @@
 struct run {
     struct recorder *recorder;
     int signals;
+    uint64_t first_signal; /* When it came, or 0. */
 };
 
 static void step(struct run *run)
 {
     struct signalfd_siginfo signal;
-    if (recorder_step(run->recorder, run->signals) && read(run->signals, &signal, sizeof signal) > 0)
-        recorder_stop(run->recorder);
+    if (!recorder_step(run->recorder, run->signals) || read(run->signals, &signal, sizeof signal) <= 0)
+        return;
+    recorder_stop(run->recorder);
+    /* Writing can be stuck for good, as on a pipe. Signals in quick succession are taken for one. */
+    if (!run->first_signal) {
+        run->first_signal = clock_now();
+    } else if (clock_now() - run->first_signal > 2 * SECOND) {
+        print_message("interrupted again: the trace is incomplete, and --detach removes any hooks that are left");
+        _exit(STATUS_NO_VERDICT);
+    }
 }
 
 /* Returns when the hooks are live, or when every process is as it was. `caller` is a pipe to the command, or -1. */
@@ -31,7 +41,7 @@ static void start(struct run *run, const struct arguments *arguments, const stru
     /* Blocked, not handled: a borrowed thread is always given back first. */
     int signals = catch_ending_signals();
     struct error error;
-    *run = (struct run){recorder_create(options, &error), signals};
+    *run = (struct run){.recorder = recorder_create(options, &error), .signals = signals};
     if (!run->recorder) {
         remark_error(reply->remarks, &error);
         reply_worsen(reply, RESULT_FAILED);

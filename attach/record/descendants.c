@@ -10,17 +10,31 @@
 
 #define SEARCH_INTERVAL (100 * MILLISECOND)
 
-enum sighting {
+enum standing {
     SIGHTED_NOW,
     SIGHTED_AS_FORK, /* It has its parent's hooks, and comes with its first allocation. */
     SIGHTED_AND_DUE, /* It is attached to at the next search, unless it has come by then. */
     SIGHTED_AND_TRIED,
 };
 
-static void note(struct family *family, pid_t pid, enum sighting sighting)
+/* A pid's value in the table has its start time above these bits, so a stranger who gets the pid is left alone. */
+enum { STANDING_BITS = 2 };
+
+static enum standing standing_of(uint64_t sighting)
+{
+    return (enum standing)(sighting & ((1 << STANDING_BITS) - 1));
+}
+
+static bool is_expected(const struct table_entry *entry)
+{
+    return entry->key && standing_of(entry->value) != SIGHTED_AND_TRIED;
+}
+
+static void note(struct family *family, pid_t pid, uint64_t start_time, enum standing standing)
 {
     bool added;
-    ((struct table_entry *)xchecked(table_insert(&family->sightings, (uint64_t)pid, &added)))->value = sighting;
+    struct table_entry *entry = xchecked(table_insert(&family->sightings, (uint64_t)pid, &added));
+    entry->value = start_time << STANDING_BITS | standing;
 }
 
 /* Returns whether the pid is the visitor's. */
@@ -36,7 +50,7 @@ static bool admit_as(struct family *family, pid_t pid, int descriptor)
                      (family->shared.options->settings.children || (pid == family->pid && family->named_file.path));
     bool is_waiting = channel >= 0 && channel_file_answer(channel, is_wanted);
     if (is_waiting && is_wanted) {
-        note(family, pid, SIGHTED_AND_TRIED);
+        note(family, pid, process.start_time, SIGHTED_AND_TRIED);
         family_add(family, &process, channel);
     } else {
         close(channel);
@@ -57,50 +71,48 @@ void descendants_admit(struct family *family, struct visitor visitor)
     /* It has tired of waiting. Its claim alone is no reason to attach to a pid that no search has found. */
     struct table_entry *known = visitor.own_pid > 0 ? table_find(&family->sightings, (uint64_t)visitor.own_pid) : NULL;
     if (known)
-        known->value = SIGHTED_AND_DUE;
+        note(family, visitor.own_pid, known->value >> STANDING_BITS, SIGHTED_AND_DUE);
     else
         family->missed_count++;
 }
 
-static void consider(struct family *family, pid_t pid, enum sighting sighting)
+/* Attaches to it, unless it is going to come by itself. */
+static enum standing approach(struct family *family, pid_t pid, const struct task_stat *stat, enum standing standing)
 {
-    if (sighting == SIGHTED_AND_TRIED || pid == getpid() || family_has(family, pid)) {
-        note(family, pid, SIGHTED_AND_TRIED);
-        return;
-    }
-    char path[32];
-    struct task_stat stat;
-    snprintf(path, sizeof path, "/proc/%d/stat", pid);
-    if (!procfs_read_stat(AT_FDCWD, path, &stat) || (stat.state == 'Z' && sighting != SIGHTED_NOW)) {
-        family->missed_count += sighting == SIGHTED_AND_DUE;
-        return;
-    }
     /* Our own commands are among the descendants of a shell that records itself. */
-    if (strcmp(stat.name, "heapattach") == 0) {
-        note(family, pid, SIGHTED_AND_TRIED);
-        return;
-    }
-    bool may_be_hooked = (stat.flags & TASK_FORKED_WITHOUT_EXEC) && family->has_started && sighting != SIGHTED_AND_DUE;
-    if (may_be_hooked && (sighting == SIGHTED_AS_FORK || family->is_being_run)) {
-        note(family, pid, SIGHTED_AS_FORK);
-        return;
-    }
-    if (family->is_being_run && sighting != SIGHTED_AND_DUE) {
-        note(family, pid, SIGHTED_AND_DUE);
-        return;
-    }
+    if (standing == SIGHTED_AND_TRIED || pid == getpid() || strcmp(stat->name, "heapattach") == 0 ||
+        family_has(family, pid))
+        return SIGHTED_AND_TRIED;
+    bool may_be_hooked = (stat->flags & TASK_FORKED_WITHOUT_EXEC) && family->has_started && standing != SIGHTED_AND_DUE;
+    if (may_be_hooked && (standing == SIGHTED_AS_FORK || family->is_being_run))
+        return SIGHTED_AS_FORK;
+    if (family->is_being_run && standing != SIGHTED_AND_DUE)
+        return SIGHTED_AND_DUE;
     struct process process;
     struct error error;
-    note(family, pid, SIGHTED_AND_TRIED);
     if (!process_open(&process, pid, &error)) {
         process_add_context(&process, "cannot attach to", &error);
         family_note_miss(family, &error);
     } else if (may_be_hooked && injection_find(&process).channel) {
-        note(family, pid, SIGHTED_AS_FORK);
         process_close(&process);
+        return SIGHTED_AS_FORK;
     } else {
         family_add(family, &process, -1);
     }
+    return SIGHTED_AND_TRIED;
+}
+
+/* The sighting is 0 for a pid that is new. One that is not known to be a descendant must still be the same process. */
+static void consider(struct family *family, pid_t pid, uint64_t sighting, bool is_descendant)
+{
+    char path[32];
+    struct task_stat stat;
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    bool is_there = procfs_read_stat(AT_FDCWD, path, &stat) && (stat.state != 'Z' || is_descendant);
+    bool is_same = is_there && stat.start_time == sighting >> STANDING_BITS;
+    if (is_same || (is_there && is_descendant))
+        note(family, pid, stat.start_time, approach(family, pid, &stat, is_same ? standing_of(sighting) : SIGHTED_NOW));
+    family->missed_count += !is_same && standing_of(sighting) == SIGHTED_AND_DUE;
 }
 
 static void list_descendants(const struct family *family, pid_array *descendants)
@@ -135,25 +147,24 @@ void descendants_search(struct family *family)
     family->sightings = (struct table){0};
     for (size_t i = 0; i < descendants.count; i++) {
         const struct table_entry *known = table_find(&before, (uint64_t)descendants.items[i]);
-        if (!known || known->value == SIGHTED_AND_TRIED)
-            consider(family, descendants.items[i], known ? SIGHTED_AND_TRIED : SIGHTED_NOW);
+        consider(family, descendants.items[i], known ? known->value : 0, true);
     }
-    /* These are followed even after their parents have gone. */
-    for (size_t i = 0; i < before.capacity; i++)
-        if (before.entries[i].key && before.entries[i].value != SIGHTED_AND_TRIED)
-            consider(family, (pid_t)before.entries[i].key, (enum sighting)before.entries[i].value);
+    /* Those that are still expected are followed after their parents have gone. */
+    for (const struct table_entry *old = before.entries; before.count && old < before.entries + before.capacity; old++)
+        if (is_expected(old) && !table_find(&family->sightings, old->key))
+            consider(family, (pid_t)old->key, old->value, false);
     table_deinit(&before);
     free(descendants.items);
     close_empty_lobbies(family);
     family->next_search = clock_now() + SEARCH_INTERVAL;
 }
 
-void descendants_follow_exec(struct family *family, pid_t pid)
+void descendants_follow_exec(struct family *family, const struct process *process)
 {
     if (family->is_being_run)
-        note(family, pid, SIGHTED_AND_DUE);
+        note(family, process->pid, process->start_time, SIGHTED_AND_DUE);
     else
-        consider(family, pid, SIGHTED_AND_DUE);
+        consider(family, process->pid, process->start_time << STANDING_BITS | SIGHTED_AND_DUE, false);
 }
 
 bool descendants_may_come(const struct family *family)
@@ -162,7 +173,7 @@ bool descendants_may_come(const struct family *family)
         if (doorkeeper_is_needed(family->doorkeepers.items[i]))
             return true;
     for (size_t i = 0; i < family->sightings.capacity; i++)
-        if (family->sightings.entries[i].key && family->sightings.entries[i].value != SIGHTED_AND_TRIED)
+        if (is_expected(&family->sightings.entries[i]))
             return true;
     return family->is_being_run;
 }

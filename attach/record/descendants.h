@@ -10,7 +10,7 @@ void descendants_admit(struct family *family, struct visitor visitor);
 void descendants_search(struct family *family);
 
 /* For a member whose recording has ended because it ran another program. */
-void descendants_follow_exec(struct family *family, pid_t pid);
+void descendants_follow_exec(struct family *family, const struct process *process);
 
 /* Whether a process that is no member may still become one. */
 bool descendants_may_come(const struct family *family);

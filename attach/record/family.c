@@ -147,8 +147,13 @@ void family_add(struct family *family, struct process *process, int channel)
         process_close(process);
         return;
     }
-    for (size_t i = 0; i < family->members.count; i++)
-        family->members.items[i].has_successor |= family->members.items[i].pid == process->pid;
+    for (size_t i = 0; i < family->members.count; i++) {
+        struct member *earlier = &family->members.items[i];
+        if (earlier->pid == process->pid && recording_process(earlier->recording)->start_time == process->start_time) {
+            earlier->has_successor = true;
+            recording_notice_exec(earlier->recording);
+        }
+    }
     struct member member = {
         .pid = process->pid, .path = xstrdup(setup.file.path), .listener = -1, .is_named = is_named};
     member.recording = recording_start(&setup);
@@ -213,7 +218,7 @@ static void see_off(struct family *family, struct member member)
             note_problem(family, outcome.remarks);
     }
     if (goes_on && (outcome.has_execed || (has_failed && state == PROCESS_EXECED)))
-        descendants_follow_exec(family, member.pid);
+        descendants_follow_exec(family, &process);
     if (outcome.doorkeeper)
         ARRAY_PUSH(&family->doorkeepers, outcome.doorkeeper);
     close(member.listener);

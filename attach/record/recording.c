@@ -18,7 +18,7 @@ struct recording {
     struct recording_setup setup;
     pthread_t thread;
     _Atomic enum recording_phase phase;
-    atomic_bool is_stopping;
+    atomic_bool is_stopping, has_execed;
     _Atomic size_t unwritten_marks;
 
     pthread_mutex_t lock; /* Guards these three. */
@@ -146,6 +146,8 @@ static struct ending serve_requests(struct recording *recording, struct tracing 
 static struct ending observe_ending(struct recording *recording, struct ending otherwise)
 {
     enum process_state state = process_state(&recording->setup.process);
+    if (state == PROCESS_EXITED && recording->has_execed)
+        state = PROCESS_EXECED;
     recording->outcome.has_execed = state == PROCESS_EXECED;
     if (state == PROCESS_RUNNING)
         return otherwise;
@@ -272,6 +274,11 @@ void recording_stop(struct recording *recording, struct ending ending)
         recording->requested_ending = ending;
     pthread_mutex_unlock(&recording->lock);
     recording->is_stopping = true;
+}
+
+void recording_notice_exec(struct recording *recording)
+{
+    recording->has_execed = true;
 }
 
 void recording_mark(struct recording *recording, const char *label)

@@ -40,5 +40,8 @@ void recording_stop(struct recording *recording, struct ending ending);
 void recording_mark(struct recording *recording, const char *label);
 bool recording_has_unwritten_marks(const struct recording *recording);
 
+/* Tells it that its process has run another program, which may be over too soon for it to see. */
+void recording_notice_exec(struct recording *recording);
+
 /* After it has failed or ended. */
 struct recording_outcome recording_destroy(struct recording *recording);

@@ -77,6 +77,11 @@ static void claim_file(void *context, const char *definitions, size_t size)
     close(nothing);
 }
 
+static void do_nothing(void *context, const char *definitions, size_t size)
+{
+    (void)context, (void)definitions, (void)size;
+}
+
 struct tracing *tracing_begin(const struct tracing_setup *setup)
 {
     struct tracing *tracing = xcalloc(1, sizeof *tracing);
@@ -104,6 +109,8 @@ struct tracing *tracing_begin(const struct tracing_setup *setup)
         out_of_memory();
     /* The header goes alone, since the lines that name addresses are put ahead of the text that uses them. */
     fd_writer_flush(&journal->out);
+    /* A task makes the scribe flush, so the file is a trace from now on. */
+    scribe_then(tracing->scribe, do_nothing, NULL);
     journal_step(journal);
     return tracing;
 }

@@ -1,5 +1,6 @@
 #include "attach/write/trace_file.h"
 
+#include "attach/base/clock.h"
 #include "attach/base/memory.h"
 #include "track/output_path.h"
 
@@ -55,6 +56,17 @@ char *trace_file_name(const char *pattern, const char *process_name, pid_t pid, 
     return name;
 }
 
+/* A plain open would wait for a named pipe's reader for ever, and deaf to Ctrl-C. */
+static int open_soon(const char *path)
+{
+    int fd;
+    for (uint64_t deadline = clock_now() + 2 * SECOND;
+         (fd = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)) < 0 && errno == ENXIO &&
+         clock_now() < deadline;)
+        clock_sleep(10 * MILLISECOND);
+    return fd;
+}
+
 static bool open_existing(struct trace_file *file, enum when_taken when_taken, struct error *error)
 {
     struct stat status = {0};
@@ -64,7 +76,9 @@ static bool open_existing(struct trace_file *file, enum when_taken when_taken, s
         return error_set_remedy(error, "choose another name, or replace it with --force");
     }
     file->is_regular = !is_stream;
-    file->fd = open(file->path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+    file->fd = open_soon(file->path);
+    if (file->fd < 0 && errno == ENXIO && S_ISFIFO(status.st_mode))
+        return error_set(error, "cannot write %s: no one is reading that pipe", file->path);
     return file->fd >= 0 || error_set(error, "cannot write %s: %m", file->path);
 }
 

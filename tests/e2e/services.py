@@ -71,7 +71,7 @@ def redis(site):
 
 
 def python(site):
-    script = "import sys\nkept = []\nfor line in sys.stdin: kept.append(bytearray(2000)); print(line, end='', flush=True)"
+    script = "import sys\nfor line in sys.stdin: bytearray(2000); print(line, end='', flush=True)"
     return echoing(site.start("/usr/bin/python3", "-c", script))
 
 

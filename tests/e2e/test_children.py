@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from borrowing import ready, status_field
-from harness import COMMAND, heapattach, report_json, wait_until
+from borrowing import AS_NOBODY, IS_ROOT, public_folder, ready, status_field
+from harness import COMMAND, heapattach, report_json, run, wait_until
 from recording import (attach, has_channel, has_ended, is_recorded, leaked, order, paths, program, record,
                        recorder_of, start_service)
 
@@ -107,7 +107,8 @@ def test_a_child_that_cannot_be_recorded_is_reported(spawn):
     assert "1 of the descendants" in heapattach("--detach", shell.pid).stderr
 
 
-def test_very_many_short_children_take_bounded_memory(service):
+def test_very_many_short_children_take_bounded_memory(service, monkeypatch):
+    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=0")
     attach(service.pid, "--children", "-o", "t")
     recorder = recorder_of(service.pid)
     order(service, "fork 100")
@@ -131,6 +132,22 @@ def test_run_records_forks_and_new_programs_from_their_start(spawn):
     assert command.finish() == 0
     assert sorted(leaked(trace) for trace in Path().iterdir()) == [0, 0, 0, 1, 2, 7, 7]
     assert b"warning" not in command.process.stderr.read()
+
+
+def test_many_brief_programs_end_their_forks_as_exec_and_share_one_warning():
+    heapattach("run", "--children", "-o", "t", "--", "bash", "-c", "for i in {1..20}; do /bin/true; done; exit")
+    endings = [trace["end_reason"] for trace in report_json(*Path().iterdir())["traces"]]
+    assert sorted(endings) == ["exec"] * 20 + ["exited"] * 21
+    assert heapattach("report", *Path().iterdir()).stdout.count("called exec") == 1
+
+
+@pytest.mark.parametrize("has_cache", [True, False])
+def test_an_ordinary_user_runs_a_program_with_its_children(has_cache):
+    with public_folder(COMMAND, program("service.c")) as folder:
+        run(*AS_NOBODY * IS_ROOT, "./heapattach", "run", "--children", "-o", "t.%p", "--", "./service", cwd=folder,
+            input="fork 1\nexec\nleak 2\n", env={"HOME": str(folder) if has_cache else "/nonexistent"})
+        assert leaked(*folder.glob("t.*")) == 9
+        assert len(list(folder.glob(".cache/heapattach/*"))) == has_cache
 
 
 def test_run_attaches_to_a_program_whose_environment_was_cleared(spawn):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from borrowing import AS_NOBODY, IS_ROOT, public_folder, ready
+from borrowing import AS_NOBODY, IS_ROOT, public_folder, ready, status_field
 from harness import COMMAND, heapattach, report_json, run, wait_until
 from recording import (attach, figure, has_channel, has_ended, is_recorded, leaked, lines_of, order, paths, program,
                        record, recorder_of, start_service)
@@ -64,7 +64,8 @@ def test_only_force_replaces_a_file(service):
 @pytest.mark.parametrize("is_alone", [True, False])
 @pytest.mark.parametrize("obstacle", ["gone", "static", "recorded"])
 def test_a_failed_attach_loses_no_file_and_leaves_none(spawn, service, obstacle, is_alone):
-    bad = NO_PID if obstacle == "gone" else ready(spawn(program("service.c", *["-static"] * (obstacle == "static")))).pid
+    flags = ["-static"] if obstacle == "static" else []
+    bad = NO_PID if obstacle == "gone" else ready(spawn(program("service.c", *flags))).pid
     if obstacle == "recorded":
         attach(bad, "-o", "/dev/null")
     pids = [bad] if is_alone else [service.pid, bad]
@@ -152,6 +153,27 @@ def test_a_terminal_gets_a_progress_line(spawn, service):
     heapattach("--detach", service.pid)
     assert command.wait() == 0
     os.close(screen)
+
+
+def test_the_search_for_a_safe_point_ends_at_the_timeout_or_at_ctrl_c(spawn, service):
+    order(service, "hang")
+    assert "within 50" in heapattach("--timeout", "50ms", service.pid, status=3).stderr
+    command = spawn(COMMAND, "-f", "--timeout", "1h", service.pid, stderr=subprocess.DEVNULL)
+    wait_until(lambda: list(Path().iterdir()))
+    command.process.send_signal(signal.SIGINT)
+    assert command.wait() == 3
+    assert not list(Path().iterdir())
+
+
+def test_a_pipe_that_no_one_reads_holds_up_neither_the_target_nor_the_user(spawn, service):
+    os.mkfifo("pipe")
+    assert "no one is reading" in heapattach("-o", "pipe", service.pid, status=3).stderr
+    command = in_foreground(spawn, service.pid, "-o", "-")
+    order(service, "random 100000")
+    wait_until(lambda: command.process.send_signal(signal.SIGINT) or command.process.poll() is not None)
+    assert command.wait() == 4
+    heapattach("--detach", service.pid, status=4)
+    expect_restored(service)
 
 
 def test_the_end_of_a_job_ends_its_recording(spawn, service):
@@ -281,7 +303,10 @@ def test_the_size_limit_ends_the_recording_cleanly(service, name):
 
 
 def test_the_memory_limit_ends_the_recording_cleanly(service):
-    expect_cut_short(service, attach(service.pid, "--max-memory", "24M"), "--max-memory", "limit")
+    attach(service.pid)
+    limit = int(status_field(recorder_of(service.pid), "RssAnon")) + 16 * 1024
+    heapattach("--detach", service.pid)
+    expect_cut_short(service, attach(service.pid, "--max-memory", f"{limit}k"), "--max-memory", "limit")
 
 
 def test_a_failing_write_ends_the_recording_cleanly(service):

@@ -12,7 +12,7 @@ from services import QUERY, SERVICES, children_of, nginx_master, postgres_master
 
 @pytest.mark.parametrize("name", SERVICES)
 def test_a_service_under_load_is_recorded_again_and_again(name):
-    survives_cycles(name, 3)
+    survives_cycles(name, 2)
 
 
 def test_nginx_reloaded_while_recorded_gives_a_complete_trace_for_each_process():

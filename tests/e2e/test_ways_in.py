@@ -138,8 +138,8 @@ def test_run_explains_a_program_that_it_cannot_start_or_record():
 
 @pytest.mark.parametrize("compiler, flags", [
     ("gcc", "-std=c99 -no-pie -fno-pie"), ("gcc", "-flto -Wl,--gc-sections -ffunction-sections -fdata-sections"),
-    ("gcc", "-s"), ("g++", "-std=c++11 -flto"), ("clang", "-std=c11 -O0"), ("clang++", "-std=c++17 -Wno-deprecated -s -no-pie"),
-    ("clang", "-flto -Wl,--gc-sections")])
+    ("gcc", "-s"), ("g++", "-std=c++11 -flto"), ("clang", "-std=c11 -O0"),
+    ("clang++", "-std=c++17 -Wno-deprecated -s -no-pie"), ("clang", "-flto -Wl,--gc-sections")])
 def test_the_header_works_without_linking(spawn, compiler, flags):
     words = flags.split()
     process = ready(spawn(program("pool.c", "-Wall", "-Wextra", "-pedantic", "-Werror", *words, compiler=compiler)))
@@ -198,7 +198,8 @@ def test_a_second_writer_is_turned_away(alone, spawn):
 
 def test_a_preloaded_library_says_why_it_cannot_record():
     result = run("echo", "ran", env=preloading("missing/t"))
-    assert (result.stdout, result.stderr) == ("ran\n", "heapattach: cannot record to missing/t: No such file or directory\n")
+    assert result.stdout == "ran\n"
+    assert result.stderr == "heapattach: cannot record to missing/t: No such file or directory\n"
 
 
 @pytest.mark.parametrize("output", ["-", "stderr", "fd:1"])

@@ -134,6 +134,12 @@ static pid_t start_worker(void)
     return worker;
 }
 
+static void stay_in_handler(int number)
+{
+    say("done", 0);
+    sigwait(&(sigset_t){0}, &number);
+}
+
 static pid_t daemonise(void)
 {
     for (int forks = 0; forks < 2; forks++) {
@@ -159,6 +165,8 @@ static void obey(char *line)
             jobs[i].run(strtol(line, NULL, 10));
     if (strcmp(verb, "name") == 0)
         prctl(PR_SET_NAME, line);
+    if (strcmp(verb, "hang") == 0 && signal(SIGUSR2, stay_in_handler) != SIG_ERR)
+        raise(SIGUSR2);
     if (strcmp(verb, "exec") == 0)
         execve(line ? line : arguments[0], arguments, environ);
     if (strcmp(verb, "exec-bare") == 0)
