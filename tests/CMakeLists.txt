@@ -34,6 +34,7 @@ foreach(source IN LISTS fuzzers)
   endif()
   target_link_libraries(${name} PRIVATE components)
 endforeach()
+target_sources(channel_fuzzer PRIVATE fuzz/read_back.c)
 add_test(NAME fuzzers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/run 5)
 set_tests_properties(fuzzers PROPERTIES ENVIRONMENT "HEAPATTACH_BUILD=${PROJECT_BINARY_DIR};SEED=1" TIMEOUT 900)
 

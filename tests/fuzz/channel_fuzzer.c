@@ -1,0 +1,124 @@
+/*
+ * Plays a target that writes anything into its channel. Whatever that is, each kind of trace must come out readable.
+ * The first byte picks the kind. The rest is letters, each followed by the hex numbers that play() takes for it.
+ */
+#include "attach/base/memory.h"
+#include "attach/write/profile_writer.h"
+#include "tests/fuzz/read_back.h"
+#include "track/buffer.h"
+#include "track/journal.h"
+#include "track/raw_writer.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { THREADS = 4 };
+
+static void write_word(struct buffer *buffer, uint64_t word)
+{
+    uint64_t *out = buffer_reserve(buffer, 1);
+    if (out) {
+        *out = word;
+        buffer_publish(buffer, out + 1);
+    }
+}
+
+static uint64_t take_number(char **script)
+{
+    return strtoull(*script, script, 16);
+}
+
+static const char *play(char *script, struct journal *journal, struct channel *channel)
+{
+    struct buffer buffers[THREADS], *buffer = buffers;
+    for (uint32_t slot = 0; slot < THREADS; slot++)
+        buffer_init(&buffers[slot], channel, slot, &(struct channel_settings){.drop_when_full = true});
+    const char *failure = NULL;
+    while (*script && !failure) {
+        char letter = *script++;
+        uint64_t number = take_number(&script);
+        if (letter == 'T') {
+            buffer = &buffers[number % THREADS];
+        } else if (letter == 'R') {
+            write_word(buffer, record_word(number & 15, number >> 4 & 31, take_number(&script)));
+        } else if (letter == 'W') {
+            write_word(buffer, number);
+        } else if (letter == 'N') {
+            buffer_switch_chunk(buffer);
+        } else if (letter == 'H') {
+            buffer->slot->head = number;
+        } else if (letter == 'X') {
+            ((uint64_t *)&channel->magic)[number % PAGE_BYTES] = take_number(&script);
+        } else if (letter == 'M') {
+            journal_mark(journal, "mark");
+        } else if (letter == 'S') {
+            failure = journal_step(journal);
+        }
+    }
+    const char *last_failure = journal_stop(journal);
+    return failure ? failure : last_failure;
+}
+
+static uint64_t no_size(void *context)
+{
+    (void)context;
+    return 0;
+}
+
+static void keep_path(void *context, struct module *module)
+{
+    (void)context, (void)module;
+}
+
+static const struct located_module *no_module(void *context, uint64_t address)
+{
+    (void)context, (void)address;
+    return NULL;
+}
+
+static void record(char *script, enum trace_kind kind, uint64_t sample_interval, int fd)
+{
+    struct channel *channel = xchecked(pages_map(sizeof *channel));
+    channel->magic = CHANNEL_MAGIC;
+    channel->state = CHANNEL_ON;
+    channel->lifeline = 1;
+    struct scribe *scribe =
+        scribe_create(&(struct trace_file){.path = "-", .fd = fd}, (struct scribe_limits){UINT64_MAX, 1 << 20});
+    struct journal *journal = xcalloc(1, sizeof *journal);
+    fd_writer_init(&journal->out, scribe_deliver, scribe);
+    stamp_clock_init(&journal->clock);
+    journal_begin(journal,
+                  &(struct journal_subject){kind, 1, "fuzz", "fuzz", true, sample_interval, no_size, keep_path, NULL});
+    struct raw_writer *raw = xcalloc(1, sizeof *raw);
+    struct profile_writer *profile = profile_writer_create(
+        &journal->out, scribe, (struct profile_settings){kind == TRACE_SUMMARY, sample_interval, no_module, NULL});
+    if (kind == TRACE_RAW)
+        raw_writer_init(raw, &journal->out, &journal->clock, "/fuzz");
+    if (!journal_connect(journal, channel, kind == TRACE_RAW ? &raw->sink : profile_writer_sink(profile)))
+        abort();
+    fd_writer_flush(&journal->out);
+
+    const char *failure = play(script, journal, channel);
+    journal_end(journal, failure ? "cut" : "detached", failure);
+    scribe_finish(scribe);
+    scribe_destroy(scribe);
+    profile_writer_destroy(profile);
+    journal_deinit(journal);
+    free(raw);
+    free(journal);
+    pages_unmap(channel, sizeof *channel);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (!size)
+        return 0;
+    char *script = xchecked(strndup((const char *)data + 1, size - 1));
+    int fd = memfd_create("trace", 0);
+    record(script, data[0] % 3, data[0] & 4 ? 4096 : 0, fd);
+    read_back(fd);
+    close(fd);
+    free(script);
+    return 0;
+}
