@@ -50,8 +50,8 @@ struct binding *binding_for(const struct function *function, uintptr_t real)
     for (size_t i = 0; i < binding_count; i++)
         if (bindings[i].function == function && (uintptr_t)bindings[i].real == real)
             return &bindings[i];
-    bool is_plain = function->shape == SHAPE_MMAP || function->shape == SHAPE_MMAP64;
-    size_t index = is_plain ? (size_t)function->shape - SHAPE_MMAP : binding_count;
+    bool is_plain = plain_stub_index(function->shape) < PLAIN_STUBS;
+    size_t index = is_plain ? plain_stub_index(function->shape) : binding_count;
     if (index == MAX_BINDINGS || bindings[index].function)
         return NULL;
     uint64_t signals = process_lock();
@@ -66,7 +66,7 @@ struct binding *binding_find(const char *name, uintptr_t real)
 {
     for (struct binding *binding = bindings; binding < bindings + binding_count; binding++)
         if ((uintptr_t)binding->real == real && binding->function && binding->function != &loader_free &&
-            strcmp(binding->function->name, name) == 0)
+            (!name || strcmp(binding->function->name, name) == 0))
             return binding;
     return NULL;
 }

@@ -8,7 +8,7 @@
 #include "inject/stubs.h"
 #include "track/system.h"
 
-/* Every hooked function takes up to five integers or pointers, and returns one or nothing. */
+/* A hooked function takes up to five integers or pointers, or has a plain stub, and returns one or nothing. */
 typedef uintptr_t real_function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
 
 struct binding {
@@ -34,6 +34,12 @@ extern struct allocator_code {
 
 #pragma GCC visibility pop
 
+/* PLAIN_STUBS or more if the shape has no plain stub. */
+static inline size_t plain_stub_index(enum shape shape)
+{
+    return (size_t)shape - SHAPE_REALLOCATE_SIX;
+}
+
 /* A call from there is made on behalf of one that has been recorded already. */
 ALWAYS_INLINE bool is_allocator_code(uintptr_t address)
 {
@@ -50,7 +56,7 @@ void allocator_code_remove(uintptr_t start);
 /* Finds or makes the binding. Returns NULL when there is no stub left. */
 struct binding *binding_for(const struct function *function, uintptr_t real);
 
-/* These return NULL when there is none. */
+/* These return NULL when there is none. Without a name, any will do. */
 struct binding *binding_find(const char *name, uintptr_t real);
 struct binding *binding_of_stub(uintptr_t address);
 bool binding_exists_for(const char *name);

@@ -45,12 +45,12 @@
         FREE(name sized, call), FREE(name sized aligned, call)
 
 /* mimalloc has each of these plain and aligned, and again with a heap as the first argument. */
-#define MIMALLOC_VARIANTS(name, shape, call, block, size, count)                    \
+#define MIMALLOC_VARIANTS(name, shape, longest_shape, call, block, size, count)     \
     {"mi_" name "_aligned", SHAPE_##shape, CALL_##call, size, count, block},        \
         {"mi_" name "_aligned_at", SHAPE_##shape, CALL_##call, size, count, block}, \
         MIMALLOC_HEAP(name, shape, call, block, size, count),                       \
         MIMALLOC_HEAP(name "_aligned", shape, call, block, size, count),            \
-        MIMALLOC_HEAP(name "_aligned_at", shape, call, block, size, count)
+        MIMALLOC_HEAP(name "_aligned_at", longest_shape, call, block, size, count)
 #define MIMALLOC_HEAP(name, shape, call, block, size, count)                                                          \
     {                                                                                                                 \
         "mi_heap_" name, SHAPE_##shape, CALL_##call, (size) + 1, (count) ? (count) + 1 : 0, (block) ? (block) + 1 : 0 \
@@ -77,12 +77,12 @@ const struct function functions[] = {
 
     C_FAMILY("mi_"),
     NEW_FAMILY("mi_new", NEW, "_aligned", "_nothrow"),
-    MIMALLOC_VARIANTS("malloc", ALLOCATE, MALLOC, 0, 1, 0),
-    MIMALLOC_VARIANTS("zalloc", ALLOCATE, CALLOC, 0, 1, 0),
-    MIMALLOC_VARIANTS("calloc", ALLOCATE, CALLOC, 0, 2, 1),
-    MIMALLOC_VARIANTS("realloc", REALLOCATE, REALLOC, 1, 2, 0),
-    MIMALLOC_VARIANTS("rezalloc", REALLOCATE, REALLOC, 1, 2, 0),
-    MIMALLOC_VARIANTS("recalloc", REALLOCATE, REALLOCARRAY, 1, 3, 2),
+    MIMALLOC_VARIANTS("malloc", ALLOCATE, ALLOCATE, MALLOC, 0, 1, 0),
+    MIMALLOC_VARIANTS("zalloc", ALLOCATE, ALLOCATE, CALLOC, 0, 1, 0),
+    MIMALLOC_VARIANTS("calloc", ALLOCATE, ALLOCATE, CALLOC, 0, 2, 1),
+    MIMALLOC_VARIANTS("realloc", REALLOCATE, REALLOCATE, REALLOC, 1, 2, 0),
+    MIMALLOC_VARIANTS("rezalloc", REALLOCATE, REALLOCATE, REALLOC, 1, 2, 0),
+    MIMALLOC_VARIANTS("recalloc", REALLOCATE, REALLOCATE_SIX, REALLOCARRAY, 1, 3, 2),
     MIMALLOC_HEAP("malloc_small", ALLOCATE, MALLOC, 0, 1, 0),
     MIMALLOC_HEAP("mallocn", ALLOCATE, MALLOC, 0, 2, 1),
     MIMALLOC_HEAP("alloc_new", ALLOCATE, NEW, 0, 1, 0),
@@ -102,10 +102,14 @@ const struct function functions[] = {
     REALLOCATE("mi_new_reallocn", REALLOCARRAY, 1, 3, 2),
     REALLOCATE("mi_aligned_recalloc", REALLOCARRAY, 1, 3, 2),
     REALLOCATE("mi_aligned_offset_recalloc", REALLOCARRAY, 1, 3, 2),
+    REALLOCATE("mi__expand", REALLOC, 1, 2, 0),
+    ALLOCATE("_aligned_malloc", MEMALIGN, 2, 0),
+    FREE("vfree", FREE),
     FREE("mi_free_size", FREE),
     FREE("mi_free_aligned", FREE),
     FREE("mi_free_size_aligned", FREE),
     OTHER("mi_strdup", COPY_STRING),
+    OTHER("mi_mbsdup", COPY_STRING),
     OTHER("mi_strndup", COPY_STRING),
     OTHER("mi_heap_strdup", COPY_STRING),
     OTHER("mi_heap_strndup", COPY_STRING),

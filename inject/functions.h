@@ -17,6 +17,7 @@ enum shape {
     SHAPE_RESIZE,             /* In place. Returns the size that the block now has. */
     SHAPE_FREE,
     SHAPE_LOADER_FREE,
+    SHAPE_REALLOCATE_SIX, /* Has six arguments, like the two kinds of mmap that follow. */
 
     /* These are no part of an allocator. Only their first definition is hooked. */
     SHAPE_MMAP,

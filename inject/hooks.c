@@ -69,7 +69,7 @@ BLOCK_HOOK(string_copy)
     return allocated(copy, copy ? strlen((const char *)copy) + 1 : 0, binding, caller, sampling);
 }
 
-BLOCK_HOOK(reallocation)
+ALWAYS_INLINE uintptr_t reallocate(PARAMETERS, uintptr_t sixth, struct registers caller, bool sampling)
 {
     enum shape shape = binding->function->shape;
     uintptr_t old = ARGUMENT(block);
@@ -77,7 +77,8 @@ BLOCK_HOOK(reallocation)
     bool overflows = __builtin_mul_overflow(ARGUMENT(size), ARGUMENT(count), &size);
     bool is_followed = block_give_up(old, caller.ip, sampling);
     bool is_announced = is_followed && event_begin_release(old, 0, binding->call);
-    uintptr_t result = CALL_REAL();
+    uintptr_t (*real)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t) = (void *)binding->real;
+    uintptr_t result = real(a, b, c, d, e, sixth);
 
     uintptr_t block = shape != SHAPE_RESIZE ? result : result >= size ? old : 0;
     bool released = block || shape == SHAPE_REALLOCATE_OR_FREE || (size == 0 && !overflows);
@@ -87,6 +88,18 @@ BLOCK_HOOK(reallocation)
         samples_add(old);
     allocated(block, size, binding, caller, sampling);
     return result;
+}
+
+BLOCK_HOOK(reallocation)
+{
+    return reallocate(a, b, c, d, e, binding, 0, caller, sampling);
+}
+
+/* Through a plain stub, the sixth argument arrives in the binding's place. */
+BLOCK_HOOK(reallocation_of_six)
+{
+    const struct binding *own = &bindings[plain_stub_index(SHAPE_REALLOCATE_SIX)];
+    return reallocate(a, b, c, d, e, own, (uintptr_t)binding, caller, sampling);
 }
 
 BLOCK_HOOK(release)
@@ -113,12 +126,18 @@ static size_t whole_pages(size_t length)
     return page_start(length + PAGE_BYTES - 1);
 }
 
+/* Slots may still be hooked from an earlier recording, whose recorder was killed. */
+static bool records_mappings_of(struct registers caller)
+{
+    return session.settings.mappings && !is_allocator_code(caller.ip);
+}
+
 ALWAYS_INLINE void *map(void *address, size_t length, int protection, int flags, int fd, off_t offset, enum shape shape,
                         struct registers caller)
 {
-    __typeof__(mmap) *real = (void *)bindings[shape - SHAPE_MMAP].real;
+    __typeof__(mmap) *real = (void *)bindings[plain_stub_index(shape)].real;
     void *result = real(address, length, protection, flags, fd, offset);
-    if (result && result != MAP_FAILED && !is_allocator_code(caller.ip))
+    if (result && result != MAP_FAILED && records_mappings_of(caller))
         event_map((uintptr_t)result, whole_pages(length), (uint32_t)protection, (uint32_t)flags, CALL_MMAP, caller);
     return result;
 }
@@ -135,7 +154,7 @@ static void *hook_mmap64(void *address, size_t length, int protection, int flags
 
 static bool begin_unmapping(uintptr_t address, size_t length, enum call call, struct registers caller)
 {
-    return whole_pages(length) && !is_allocator_code(caller.ip) &&
+    return whole_pages(length) && records_mappings_of(caller) &&
            event_begin_release(address, whole_pages(length), call);
 }
 
@@ -155,7 +174,7 @@ static uintptr_t hook_mremap(PARAMETERS)
     uintptr_t result = CALL_REAL();
     if (is_announced)
         event_end_release(a, CALL_MREMAP, result != (uintptr_t)MAP_FAILED);
-    if (result && result != (uintptr_t)MAP_FAILED && !is_allocator_code(caller.ip))
+    if (result && result != (uintptr_t)MAP_FAILED && records_mappings_of(caller))
         event_map(result, whole_pages(c), 0, 0, CALL_MREMAP, caller);
     return result;
 }
@@ -181,15 +200,16 @@ static uintptr_t hook_exit(PARAMETERS)
     return CALL_REAL();
 }
 
-#define HOOKS(mode)                                                                                                  \
-    {                                                                                                                \
-        [SHAPE_MALLOC] = mode##_simple_allocation, [SHAPE_ALLOCATE] = mode##_allocation,                             \
-        [SHAPE_ALLOCATE_INTO] = mode##_allocation_into, [SHAPE_COPY_STRING] = mode##_string_copy,                    \
-        [SHAPE_REALLOCATE] = mode##_reallocation, [SHAPE_REALLOCATE_OR_FREE] = mode##_reallocation,                  \
-        [SHAPE_RESIZE] = mode##_reallocation, [SHAPE_FREE] = mode##_release, [SHAPE_LOADER_FREE] = hook_loader_free, \
-        [SHAPE_MMAP] = hook_mmap, [SHAPE_MMAP64] = hook_mmap64, [SHAPE_MREMAP] = hook_mremap,                        \
-        [SHAPE_MUNMAP] = hook_munmap, [SHAPE_LOOKUP] = patch_then_jump, [SHAPE_NAME_THREAD] = hook_name_thread,      \
-        [SHAPE_PRCTL] = hook_prctl, [SHAPE_EXIT] = hook_exit,                                                        \
+#define HOOKS(mode)                                                                                           \
+    {                                                                                                         \
+        [SHAPE_MALLOC] = mode##_simple_allocation, [SHAPE_ALLOCATE] = mode##_allocation,                      \
+        [SHAPE_ALLOCATE_INTO] = mode##_allocation_into, [SHAPE_COPY_STRING] = mode##_string_copy,             \
+        [SHAPE_REALLOCATE] = mode##_reallocation, [SHAPE_REALLOCATE_OR_FREE] = mode##_reallocation,           \
+        [SHAPE_RESIZE] = mode##_reallocation, [SHAPE_REALLOCATE_SIX] = mode##_reallocation_of_six,            \
+        [SHAPE_FREE] = mode##_release, [SHAPE_LOADER_FREE] = hook_loader_free, [SHAPE_MMAP] = hook_mmap,      \
+        [SHAPE_MMAP64] = hook_mmap64, [SHAPE_MREMAP] = hook_mremap, [SHAPE_MUNMAP] = hook_munmap,             \
+        [SHAPE_LOOKUP] = patch_then_jump, [SHAPE_NAME_THREAD] = hook_name_thread, [SHAPE_PRCTL] = hook_prctl, \
+        [SHAPE_EXIT] = hook_exit,                                                                             \
     }
 
 void *const recording_hooks[] = HOOKS(record);

@@ -141,11 +141,29 @@ static bool patch_slot(struct word_writer *writer, uintptr_t slot, const char *n
     return replaced;
 }
 
+/* A library's variable that the program uses has moved into the program, away from its relocation: libxml2's xmlFree.
+ */
+static void patch_copied_variable(struct word_writer *writer, const Elf64_Rela *relocation, enum direction direction)
+{
+    enum { LARGEST_TABLE = 256 };
+    uintptr_t start = writer->object->bias + relocation->r_offset;
+    size_t size = writer->object->symbols[ELF64_R_SYM(relocation->r_info)].st_size;
+    if (start % sizeof start || size > LARGEST_TABLE)
+        return;
+    for (uintptr_t slot = start; slot + sizeof slot <= start + size; slot += sizeof slot) {
+        const struct binding *binding = binding_find(NULL, without_stubs(*(const volatile uintptr_t *)slot));
+        if (binding)
+            patch_slot(writer, slot, binding->function->name, direction);
+    }
+}
+
 static void patch_relocations(struct word_writer *writer, struct relocations relocations, enum direction direction)
 {
     const struct object *object = writer->object;
     for (const Elf64_Rela *relocation = relocations.first; relocation < relocations.end; relocation++) {
         uint64_t type = ELF64_R_TYPE(relocation->r_info);
+        if (type == RELOCATION_COPY)
+            patch_copied_variable(writer, relocation, direction);
         if (type != RELOCATION_CALL && type != RELOCATION_ADDRESS && type != RELOCATION_DATA)
             continue;
         const char *name = object->names + object->symbols[ELF64_R_SYM(relocation->r_info)].st_name;

@@ -96,6 +96,10 @@ long session_open(void)
     long result = SYSCALL(SYS_madvise, &process_page, sizeof process_page, MADV_WIPEONFORK);
     if (result < 0)
         return result;
+    /* A replacement such as libfaketime's tells another time, and may allocate while this library holds its lock. */
+    void *kernel_clock = objects_find_function(CPU_VDSO_CLOCK_GETTIME);
+    if (kernel_clock)
+        monotonic_use(kernel_clock);
     uint64_t signals = process_lock();
     set_up_process();
     process_page.is_set_up = true;
@@ -245,6 +249,8 @@ void session_notice_refusal(struct channel *channel)
         channel->lost++;
         return;
     }
+    /* If the recorder lives after all, it must not take the silence for an idle program. */
+    atomic_compare_exchange_strong(&channel->state, &(uint32_t){CHANNEL_ON}, CHANNEL_ABANDONED);
     uint64_t signals = process_lock();
     if (channel == session.channel)
         stop_recording();

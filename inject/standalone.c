@@ -205,7 +205,8 @@ static bool should_retry(long result, int *attempts)
 {
     if (result != -EAGAIN || ++*attempts == START_ATTEMPTS)
         return false;
-    futex_wait(&(_Atomic uint32_t){0}, 0, RETRY_NS);
+    _Atomic uint32_t never_woken = 0;
+    futex_wait(&never_woken, 0, RETRY_NS);
     return true;
 }
 

@@ -6,8 +6,8 @@
 #define BINDING_REAL_OFFSET 8
 #define STUB_SIZE 16
 
-/* The first stubs pass no binding: they are for mmap and mmap64, which have six arguments of their own. */
-#define PLAIN_STUBS 2
+/* The first stubs pass no binding: each is for a function that has six arguments of its own. */
+#define PLAIN_STUBS 3
 
 #ifndef __ASSEMBLER__
 #pragma GCC visibility push(hidden)

@@ -121,7 +121,8 @@ const char *journal_step(struct journal *journal)
         journal->flush_ns = now;
         fd_writer_flush(&journal->out);
     }
-    merge->channel->heartbeat++;
+    /* A thread that waits for room while there is nothing to read would wait for ever. */
+    merge->channel->heartbeat += has_events;
     return find_failure(journal, merge->channel->state);
 }
 

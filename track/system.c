@@ -82,10 +82,17 @@ void futex_wake(_Atomic uint32_t *word, int count)
     SYSCALL(SYS_futex, word, FUTEX_WAKE, count);
 }
 
+static __typeof__(clock_gettime) *_Atomic monotonic_source = clock_gettime;
+
+void monotonic_use(void *read_clock)
+{
+    monotonic_source = read_clock;
+}
+
 uint64_t monotonic_ns(void)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    monotonic_source(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
 }
 

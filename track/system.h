@@ -44,6 +44,8 @@ void futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t timeout_ns);
 void futex_wake(_Atomic uint32_t *word, int count);
 
 uint64_t monotonic_ns(void);
+/* Gives monotonic_ns() a function to call in place of clock_gettime(). */
+void monotonic_use(void *read_clock);
 
 /* Reads the start of a file as a string, which is empty on failure, and returns its length. */
 size_t file_read_start(const char *path, char *text, size_t size);

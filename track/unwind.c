@@ -274,6 +274,8 @@ void unwinder_walk(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintpt
         fp = (const uintptr_t *)(((cfa - saved_fp) & is_saved) | ((uintptr_t)fp & ~is_saved));
         sp = cfa;
     }
+    /* Frames beyond a wrong guess can lead out of the thread's stack, to memory that may be gone by the next walk. */
+    reusable &= !window_holds(own_stack(unwinder), unwinder->steps->sp) || step->sp <= unwinder->stack_high;
     replace_stack(unwinder, step, is_cut);
     unwinder->reusable_count = reusable ? unwinder->count : 0;
 }

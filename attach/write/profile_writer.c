@@ -32,7 +32,7 @@ struct profile_writer {
     struct table thread_numbers;
     struct {
         uint64_t latest_block;
-        uint32_t number;
+        uint32_t number, tid;
     } threads[MAX_THREADS];
     struct event_lines lines;
 };
@@ -197,7 +197,6 @@ static void change_modules(struct sink *sink, const struct module *modules, size
 
 static void name_thread(struct sink *sink, uint16_t slot, uint32_t tid, const char *name)
 {
-    (void)tid;
     struct profile_writer *writer = (struct profile_writer *)sink;
     uint64_t key = 0;
     for (const char *letter = name; *letter; letter++)
@@ -209,6 +208,10 @@ static void name_thread(struct sink *sink, uint16_t slot, uint32_t tid, const ch
         fd_writer_line(writer->out, "#T %t", name);
     }
     writer->threads[slot].number = (uint32_t)number->value;
+    /* A thread that has ended leaves its slot to another, but not its latest block. */
+    if (writer->threads[slot].tid != tid)
+        writer->threads[slot].latest_block = 0;
+    writer->threads[slot].tid = tid;
 }
 
 static void end_tick(struct sink *sink)

@@ -17,6 +17,7 @@ enum {
     RELOCATION_CALL = R_X86_64_JUMP_SLOT,
     RELOCATION_ADDRESS = R_X86_64_GLOB_DAT,
     RELOCATION_DATA = R_X86_64_64,
+    RELOCATION_COPY = R_X86_64_COPY,
 
     /* Where a signal frame keeps the interrupted registers, counted from the stack pointer of its trampoline. */
     SIGNAL_FRAME_IP = offsetof(ucontext_t, uc_mcontext.gregs[REG_RIP]),
@@ -26,6 +27,8 @@ enum {
 
 /* The kernel's name for the clock that cpu_counter() reads. */
 #define CPU_COUNTER_CLOCKSOURCE "tsc"
+
+#define CPU_VDSO_CLOCK_GETTIME "__vdso_clock_gettime"
 
 /* The registers that unwinding follows. */
 struct registers {
