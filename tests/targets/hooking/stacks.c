@@ -1,0 +1,239 @@
+/* stacks MODE: allocates from stacks that are hard to unwind. */
+#include "tests/targets/hooking/chains.h"
+
+#include <glob.h>
+#include <regex.h>
+#include <setjmp.h>
+#include <sys/mman.h>
+#include <sys/time.h>
+#include <ucontext.h>
+
+enum { STACK_SIZE = 256 << 10 };
+
+FRAME static void allocate(void)
+{
+    free(KEEP(malloc(801)));
+    __asm__ volatile("");
+}
+
+static void *map_stack(void)
+{
+    return mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+static void end_chain(const struct link *link)
+{
+    free(KEEP(malloc(801)));
+    (void)KEEP(link);
+}
+
+static void *chains_on_other_stack(void *unused)
+{
+    REQUIRE(sigaltstack(&(stack_t){.ss_sp = map_stack(), .ss_size = STACK_SIZE}, NULL) == 0);
+    run_chains(2, 2000, end_chain);
+    return unused;
+}
+
+static void chains(void)
+{
+    run_chains(1, 5000, end_chain);
+    pthread_t thread;
+    REQUIRE(pthread_create(&thread, NULL, chains_on_other_stack, NULL) == 0 && pthread_join(thread, NULL) == 0);
+}
+
+static int compare(const void *left, const void *right)
+{
+    allocate();
+    return memcmp(left, right, 1);
+}
+
+static void libc(void)
+{
+    char text[2000] = "the quick brown fox jumps over the lazy dog";
+    regex_t pattern;
+    regmatch_t matches[4];
+    REQUIRE(regcomp(&pattern, "(([a-z]+) )*(j[a-z]{2,5}|x+)s? over", REG_EXTENDED) == 0);
+    REQUIRE(regexec(&pattern, text, LENGTH_OF(matches), matches, 0) == 0);
+    qsort(text, 300, 5, compare);
+    REQUIRE(glob("/usr/*/lib*", 0, NULL, &(glob_t){0}) == 0);
+}
+
+FRAME static void descend(int depth)
+{
+    if (depth)
+        descend(depth - 1);
+    if (depth % 2500 == 0)
+        allocate();
+    __asm__ volatile("");
+}
+
+static void deep(void)
+{
+    descend(10000);
+}
+
+static void run_fiber(void)
+{
+    run_chains(3, 10, end_chain);
+}
+
+/* Each fiber's stack is gone before the next allocation. */
+static void fibers(void)
+{
+    for (int i = 0; i < 100; i++) {
+        ucontext_t fiber, home;
+        getcontext(&fiber);
+        fiber.uc_stack = (stack_t){.ss_sp = map_stack(), .ss_size = STACK_SIZE};
+        fiber.uc_link = &home;
+        makecontext(&fiber, run_fiber, 0);
+        swapcontext(&home, &fiber);
+        munmap(fiber.uc_stack.ss_sp, STACK_SIZE);
+        allocate();
+    }
+}
+
+static void (*call_with_fp)(void (*function)(void), uintptr_t fp);
+
+static void call_with_junk(void)
+{
+    uint64_t seed = 4;
+    uintptr_t junk[512], here = (uintptr_t)junk;
+    for (int round = 0; round < 1000; round++) {
+        for (size_t i = 0; i < LENGTH_OF(junk); i++) {
+            const uintptr_t choices[] = {0,
+                                         -(uintptr_t)8,
+                                         1UL << 47,
+                                         here + random_below(&seed, 1 << 21),
+                                         here + 8 * (uintptr_t)random_below(&seed, LENGTH_OF(junk)),
+                                         (uintptr_t)with_alloca_a + random_below(&seed, 2000),
+                                         (uintptr_t)qsort + random_below(&seed, 100000)};
+            junk[i] = choices[random_below(&seed, LENGTH_OF(choices))];
+        }
+        call_with_fp(allocate, *KEEP(&junk[0]));
+    }
+}
+
+/* The junk looks like two frames, and the second lies in memory that is gone when the same junk comes again. */
+FRAME static void call_with_stale_frames(uintptr_t return_address, uintptr_t *outside)
+{
+    uintptr_t stale[2] = {(uintptr_t)outside, return_address};
+    outside[1] = return_address;
+    for (int round = 0; round < KEEP(2); round++) {
+        call_with_fp(allocate, (uintptr_t)KEEP(&stale[0]));
+        mprotect(outside, STACK_SIZE, PROT_NONE);
+    }
+}
+
+static uintptr_t address_in_frame_with_fp;
+
+FRAME static void note_caller(const struct link *link)
+{
+    address_in_frame_with_fp = (uintptr_t)__builtin_return_address(0);
+    (void)link;
+}
+
+static void *call_from_lower_stack(void *outside)
+{
+    with_alloca_a((const struct link[]){{NULL, 16}, {note_caller, 0}});
+    call_with_stale_frames(address_in_frame_with_fp, outside);
+    return NULL;
+}
+
+static void generated(void)
+{
+    /* push %rbp; mov %rsi, %rbp; call *%rdi; pop %rbp; ret */
+    static const unsigned char code[] = {0x55, 0x48, 0x89, 0xf5, 0xff, 0xd7, 0x5d, 0xc3};
+    call_with_fp = memcpy(map_stack(), code, sizeof code);
+    REQUIRE(mprotect(call_with_fp, STACK_SIZE, PROT_READ | PROT_EXEC) == 0);
+    call_with_junk();
+
+    char *one = map_stack(), *other = map_stack();
+    pthread_t thread;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, one < other ? one : other, STACK_SIZE);
+    REQUIRE(pthread_create(&thread, &attributes, call_from_lower_stack, one < other ? other : one) == 0);
+    REQUIRE(pthread_join(thread, NULL) == 0);
+}
+
+FRAME static void afterwards(void)
+{
+    for (int i = 0; i < 1000; i++)
+        KEEP(malloc(802));
+}
+
+/* The remaining modes need the lockless allocator. */
+static sigjmp_buf escape;
+static volatile sig_atomic_t interruptions, handler_jumps;
+
+static void interrupt(int number)
+{
+    interruptions++;
+    if (handler_jumps)
+        siglongjmp(escape, number);
+    free(KEEP(malloc(100)));
+}
+
+static void set_timer(suseconds_t interval)
+{
+    signal(SIGALRM, interval ? interrupt : SIG_IGN);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, interval}, {0, interval}}, NULL);
+}
+
+static void handlers(void)
+{
+    size_t rounds = 0;
+    for (set_timer(200); interruptions < 500; rounds++)
+        allocate();
+    set_timer(0);
+    dprintf(STDERR_FILENO, "%zu %d\n", rounds, interruptions);
+}
+
+static void jumps(void)
+{
+    handler_jumps = true;
+    if (!sigsetjmp(escape, 1))
+        set_timer(200);
+    while (interruptions < 500)
+        allocate();
+    set_timer(0);
+    afterwards();
+}
+
+static void *allocate_until_cancelled(void *started)
+{
+    allocate();
+    pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, NULL);
+    for (*(volatile bool *)started = true;;)
+        allocate();
+}
+
+static void cancellations(void)
+{
+    for (int i = 0; i < 30; i++) {
+        pthread_t thread;
+        bool started = false;
+        REQUIRE(pthread_create(&thread, NULL, allocate_until_cancelled, &started) == 0);
+        while (!*KEEP(&started))
+            sched_yield();
+        REQUIRE(pthread_cancel(thread) == 0 && pthread_join(thread, NULL) == 0);
+    }
+    afterwards();
+}
+
+int main(int argc, char **argv)
+{
+    static const struct mode modes[] = {
+        {"chains", chains},
+        {"libc", libc},
+        {"deep", deep},
+        {"fibers", fibers},
+        {"generated", generated},
+        {"handlers", handlers},
+        {"jumps", jumps},
+        {"cancellations", cancellations},
+        {0},
+    };
+    REQUIRE(argc == 2);
+    return serve(find_mode(modes, argv[1])->run);
+}
