@@ -39,6 +39,7 @@ heapattach_component(ledger base track)
 heapattach_component(trace base ledger symbols dep::zstd dep::zlib Threads::Threads m)
 heapattach_component(analysis trace)
 heapattach_component(output analysis dep::jansson dep::protobuf dep::sysprof pprof_schema)
+heapattach_component(html output)
 heapattach_component(top output dep::ncurses)
 heapattach_component(write ledger symbols dep::zstd m)
 heapattach_component(record write ptrace output)
@@ -49,6 +50,14 @@ add_custom_command(OUTPUT pprof.pb-c.c pprof.pb-c.h DEPENDS output/pprof.proto
 add_library(pprof_schema STATIC pprof.pb-c.c)
 target_include_directories(pprof_schema SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(pprof_schema PUBLIC dep::protobuf)
+
+# html/page.c knows each file of the page by its name, as in flame_js.
+file(GLOB page_files CONFIGURE_DEPENDS html/page/*)
+foreach(file IN LISTS page_files D3_SCRIPT)
+  get_filename_component(name ${file} NAME)
+  string(MAKE_C_IDENTIFIER ${name} symbol)
+  heapattach_embed(html ${symbol} ${file})
+endforeach()
 
 # The command line stands on all the others.
 get_target_property(other_components components INTERFACE_LINK_LIBRARIES)

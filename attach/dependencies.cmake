@@ -50,6 +50,7 @@ heapattach_need_library(ncurses libncurses-dev ncursesw)
 heapattach_need_program(PROTOC_C protoc-c protobuf-c-compiler)
 heapattach_need_file(UTHASH_HEADER uthash.h uthash-dev)
 heapattach_need_file(DEMANGLE_HEADER libiberty/demangle.h libiberty-dev)
+heapattach_need_file(D3_SCRIPT d3.min.js libjs-d3 PATHS /usr/share/javascript/d3)
 add_library(dep::iberty INTERFACE IMPORTED GLOBAL)
 target_link_libraries(dep::iberty INTERFACE iberty)
 

@@ -83,6 +83,7 @@ static void advance_to(struct analysis *analysis, uint64_t ms)
     uint64_t elapsed = ms - analysis->window.start_ms;
     while (elapsed / timeline->bucket_ms >= TIME_BUCKETS) {
         timeline_coarsen(timeline);
+        spans_coarsen(&analysis->spans, timeline->bucket_ms);
         for (size_t i = 0; i < analysis->tallies.count; i++) {
             struct tally *tally = &analysis->tallies.items[i];
             floors_coarsen(&tally->floors);
@@ -252,6 +253,7 @@ void analysis_destroy(struct analysis *analysis)
     }
     free(analysis->tallies.items);
     free(analysis->touched.items);
+    spans_deinit(&analysis->spans);
     pattern_set_deinit(&analysis->matches);
     reader_destroy(analysis->reader);
     free(analysis);

@@ -38,6 +38,7 @@ struct analysis_options {
     bool ignore_trace_suppressions;
     bool mappings;    /* In place of the heap. */
     bool keep_series; /* Each stack's figures over time, and lifetimes in heaptrack's traces too. */
+    bool keep_spans;  /* With `keep_series`: when blocks were allocated and freed. */
     struct observer observer;
 
     /* For raw traces. */

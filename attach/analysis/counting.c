@@ -43,6 +43,10 @@ static void count_in_series(struct analysis *analysis, series *points, const str
     point->temporary += change->temporary;
     if (change->birth != trace_tick(analysis->trace)) {
         uint64_t birth = analysis->trace->ticks.items[change->birth] - analysis->window.start_ms;
+        if (analysis->options.keep_spans && birth < point->ms)
+            spans_add(&analysis->spans,
+                      (struct span){change->site, birth, point->ms, change->frees, change->freed, change->temporary},
+                      bucket_ms);
         point = series_at(points, birth - birth % bucket_ms);
     }
     point->leaked_allocations += change->allocations - change->frees;

@@ -21,6 +21,7 @@ void result_deinit(struct result *result)
     free(result->stacks.items);
     free(result->threads.items);
     free(result->suppressions.items);
+    spans_deinit(&result->spans);
     index_deinit(&result->stack_index);
     index_deinit(&result->thread_index);
     index_deinit(&result->suppression_index);
@@ -164,6 +165,7 @@ static void add_stack(struct harvest *harvest, const uint64_t *sites, size_t cou
     struct stack_entry new_entry = {.stack = stack}, *entry = is_listed ? &result->stacks.items[number] : &new_entry;
     size_t pattern;
     bool is_suppressed = pattern_set_match(&harvest->patterns, result->catalog, stack, &pattern);
+    entry->is_suppressed |= is_suppressed;
     double rate;
     enum trend trend = judge_stack(harvest, sites, count, &rate);
     double live = 0;
@@ -198,6 +200,20 @@ static void add_stack(struct harvest *harvest, const uint64_t *sites, size_t cou
     }
 }
 
+static void add_spans(struct harvest *harvest)
+{
+    const struct analysis *analysis = harvest->analysis;
+    struct result *result = harvest->result;
+    result->spans.has_overflowed |= analysis->spans.has_overflowed;
+    for (size_t i = 0, pattern; i < analysis->spans.list.count; i++) {
+        struct span span = analysis->spans.list.items[i];
+        span.owner = analysis->trace->sites.items[span.owner].stack;
+        if (pattern_set_match(&harvest->patterns, result->catalog, span.owner, &pattern))
+            span.frees = span.bytes = 0;
+        spans_add(&result->spans, span, analysis->timeline.bucket_ms);
+    }
+}
+
 static int compare_numbers(const void *left, const void *right)
 {
     const uint64_t *a = left, *b = right;
@@ -228,6 +244,7 @@ static void add_stacks(struct result *result, const struct analysis *analysis)
             end++;
         add_stack(&harvest, sites.items + first, end - first);
     }
+    add_spans(&harvest);
     free(sites.items);
     free(harvest.suppressions.items);
     pattern_set_deinit(&harvest.patterns);

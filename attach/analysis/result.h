@@ -4,6 +4,7 @@
 #include "attach/analysis/analysis.h"
 #include "attach/analysis/figures.h"
 #include "attach/analysis/pages.h"
+#include "attach/analysis/spans.h"
 
 enum { HISTOGRAM_CLASSES = 57 };
 
@@ -38,6 +39,7 @@ struct recording {
 
 struct stack_entry {
     uint32_t stack;
+    bool is_suppressed;
     uint32_t protection, map_flags; /* Of all its mappings together. */
     struct figures figures;
     series points; /* With `keep_series`. */
@@ -71,6 +73,7 @@ struct result {
     ARRAY(struct thread_entry) threads;
     ARRAY(struct suppression) suppressions;
     struct timeline timeline;
+    struct spans spans; /* With `keep_spans`. Those of suppressed stacks have only their temporary blocks. */
     struct histograms histograms;
     struct page_density pages; /* Of raw traces, at the window's end. */
 

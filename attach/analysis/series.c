@@ -28,6 +28,16 @@ struct point *series_at(series *points, uint64_t ms)
     return &points->items[low];
 }
 
+void point_add(struct point *sum, const struct point *point)
+{
+    sum->allocations += point->allocations;
+    sum->bytes += point->bytes;
+    sum->temporary += point->temporary;
+    sum->live_change += point->live_change;
+    sum->leaked_allocations += point->leaked_allocations;
+    sum->leaked_bytes += point->leaked_bytes;
+}
+
 static int compare_points(const void *left, const void *right)
 {
     const struct point *a = left, *b = right;
@@ -48,12 +58,7 @@ void series_coarsen(series *points, uint64_t bucket_ms)
             *++sum = point;
             continue;
         }
-        sum->allocations += point.allocations;
-        sum->bytes += point.bytes;
-        sum->temporary += point.temporary;
-        sum->live_change += point.live_change;
-        sum->leaked_allocations += point.leaked_allocations;
-        sum->leaked_bytes += point.leaked_bytes;
+        point_add(sum, &point);
     }
     points->count = (size_t)(sum - points->items) + 1;
 }

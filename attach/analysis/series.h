@@ -21,6 +21,9 @@ typedef ARRAY(struct point) series;
 /* Finds or inserts a point. */
 struct point *series_at(series *points, uint64_t ms);
 
+/* Adds all but the time. */
+void point_add(struct point *sum, const struct point *point);
+
 /* Sorts points of any time, and sums them into buckets of this width. */
 void series_coarsen(series *points, uint64_t bucket_ms);
 

@@ -52,6 +52,7 @@ struct analysis {
     struct size_class in_timeline; /* The allocations that it holds already. */
     int64_t resident;
     struct page_density pages;
+    struct spans spans;
 };
 
 /* For struct trace_sink. */
