@@ -1,20 +1,22 @@
 #include "track/unwind.h"
 
-#include "track/cfi.h"
-
 enum {
-    RULE_SET_BITS = 15,
-    CACHED_ADDRESS_BITS = RULE_SET_BITS + 32,
     /* A stack pointer further than this from the top of its thread's stack is on some other stack. */
     MAX_STACK_SIZE = 64 << 20,
     MAX_GUESSED_FRAME_SIZE = 1 << 20,
     HINT_COUNT = 512,
 };
 
-/* A word of the stack and the value that it had. */
+/* Where a frame pointer that unwinding relied on was saved, and its value. */
 struct unwind_check {
     const uintptr_t *address;
     uintptr_t value;
+};
+
+/* What the way outwards from a frame depends on, besides return addresses. */
+struct fp_need {
+    uint16_t check_count;
+    uint16_t needs_own_fp;
 };
 
 /* A newly walked frame. */
@@ -30,45 +32,11 @@ struct window {
 
 extern void *__libc_stack_end; /* NOLINT(bugprone-reserved-identifier) */
 
-/* An entry is the rest of the address above its rule, so that threads share it without a lock. */
-static _Alignas(CACHE_LINE) _Atomic uint64_t rules[1 << RULE_SET_BITS][2];
-
-void unwind_forget_rules(void)
-{
-    /* Only entries in use are written, so untouched pages stay unallocated. */
-    for (size_t set = 0; set < 1 << RULE_SET_BITS; set++)
-        for (size_t way = 0; way < 2; way++)
-            if (atomic_load_explicit(&rules[set][way], memory_order_relaxed))
-                atomic_store_explicit(&rules[set][way], 0, memory_order_relaxed);
-}
-
-__attribute__((noinline)) static unwind_rule learn_rule(const struct unwinder *unwinder, uintptr_t ip)
-{
-    if (ip >> CACHED_ADDRESS_BITS || !(ip >> RULE_SET_BITS))
-        return RULE_UNSUPPORTED;
-    const struct module_layout *module = unwinder->find_module(ip - 1);
-    unwind_rule rule = module ? cfi_find_rule(module, ip - 1) : GUESSED_RULE;
-    _Atomic uint64_t *set = rules[ip % (1 << RULE_SET_BITS)];
-    set[1] = set[0];
-    set[0] = ip >> RULE_SET_BITS << 32 | rule;
-    return rule;
-}
-
-/* Gives 0, which is no kind of rule, for an address in the first pages. */
-ALWAYS_INLINE unwind_rule find_rule(const struct unwinder *unwinder, uintptr_t ip)
-{
-    _Atomic uint64_t *set = rules[ip % (1 << RULE_SET_BITS)];
-    uint64_t entry = atomic_load_explicit(&set[0], memory_order_acquire);
-    if (LIKELY(entry >> 32 == ip >> RULE_SET_BITS))
-        return (unwind_rule)entry;
-    entry = atomic_load_explicit(&set[1], memory_order_acquire);
-    return entry >> 32 == ip >> RULE_SET_BITS ? (unwind_rule)entry : learn_rule(unwinder, ip);
-}
-
 static size_t memory_size(uint32_t depth)
 {
     return HINT_COUNT * sizeof(uint16_t) +
-           (depth + 2) * (sizeof(struct frame) + 2 * sizeof(struct unwind_check) + sizeof(struct unwind_step));
+           (depth + 2) * (sizeof(struct frame) + sizeof(struct unwind_check) + sizeof(struct unwind_step) +
+                          sizeof(uintptr_t) + sizeof(struct fp_need));
 }
 
 bool unwinder_init(struct unwinder *unwinder, uint32_t depth, module_finder *find_module)
@@ -77,8 +45,11 @@ bool unwinder_init(struct unwinder *unwinder, uint32_t depth, module_finder *fin
     if (!unwinder->hints)
         return false;
     unwinder->frames = (struct frame *)(unwinder->hints + HINT_COUNT);
-    unwinder->checks = (struct unwind_check *)(unwinder->frames + depth + 2);
-    unwinder->steps = (struct unwind_step *)(unwinder->checks + 2 * ((size_t)depth + 2));
+    unwinder->steps = (struct unwind_step *)(unwinder->frames + depth + 2);
+    unwinder->checks = (struct unwind_check *)(unwinder->steps + depth + 2);
+    unwinder->fps = (uintptr_t *)(unwinder->checks + depth + 2);
+    unwinder->needs = (struct fp_need *)(unwinder->fps + depth + 2);
+    unwinder->outermost = 1;
     return true;
 }
 
@@ -136,53 +107,61 @@ ALWAYS_INLINE bool read_word(struct unwinder *unwinder, struct window *window, u
     return true;
 }
 
-/* Returns the first word that has changed, or 0. Each is one that a full walk would read next, so it is mapped. */
-ALWAYS_INLINE uintptr_t find_change(const struct unwind_check *checks, size_t count)
+/* Returns the end of a word that no longer leads outwards from the frame as it did, or 0. */
+ALWAYS_INLINE uintptr_t find_change(const struct unwinder *unwinder, size_t index)
 {
+    /* From the inside out, so each word is one that a full walk would read too. */
+    const struct frame *frame = unwinder->frames + index, *const outermost = unwinder->frames + unwinder->outermost;
 #pragma GCC unroll 4
-    for (const struct unwind_check *check = checks + count; check-- != checks;)
+    while (frame-- != outermost)
+        if (UNLIKELY(((const uintptr_t *)frame->sp)[-1] != frame->ip))
+            return frame->sp;
+    for (const struct unwind_check *check = unwinder->checks + unwinder->needs[index].check_count;
+         check-- != unwinder->checks;)
         if (UNLIKELY(*check->address != check->value))
-            return (uintptr_t)check->address;
+            return (uintptr_t)(check->address + 1);
     return 0;
 }
 
-ALWAYS_INLINE uint16_t *frame_hint(const struct unwinder *unwinder, uintptr_t sp)
+ALWAYS_INLINE uint16_t *frame_hint(uint16_t *hints, uintptr_t sp)
 {
-    return &unwinder->hints[sp / 16 % HINT_COUNT];
+    return &hints[sp / 16 % HINT_COUNT];
 }
 
 /* Puts the steps before `outer` on top of the frame that it has become. */
-ALWAYS_INLINE void push_steps(struct unwinder *unwinder, size_t index, const struct unwind_step *outer)
+ALWAYS_INLINE void push_steps(struct unwinder *unwinder, size_t index, const struct unwind_step *outer, bool follows_fp)
 {
     struct frame *const frames = unwinder->frames;
-    struct unwind_check *const checks = unwinder->checks;
-    size_t check_count = frames[index].check_count;
-    bool needs_fp = frames[index].needs_fp;
+    struct fp_need *const needs = unwinder->needs, need = needs[index];
+    uint16_t *const hints = unwinder->hints;
     for (const struct unwind_step *step = outer, *first = unwinder->steps; step-- != first; outer = step) {
-        /* The check of fp is always written and only sometimes counted, which saves a branch that is hard to predict.
-         */
-        bool saves_fp = step->fp != outer->fp;
-        checks[check_count] = (struct unwind_check){outer->fp, *outer->fp};
-        check_count += needs_fp & saves_fp;
-        checks[check_count++] = (struct unwind_check){(const uintptr_t *)outer->sp - 1, outer->ip};
-        needs_fp = step->uses_fp | (needs_fp & !saves_fp);
-        frames[++index] = (struct frame){step->sp, step->ip, *step->fp, (uint32_t)check_count, needs_fp};
-        *frame_hint(unwinder, step->sp) = (uint16_t)index;
+        frames[++index] = (struct frame){step->sp, step->ip};
+        *frame_hint(hints, step->sp) = (uint16_t)index;
+        if (follows_fp) {
+            /* The check is always written and only sometimes counted, which saves a branch that is hard to predict. */
+            bool saves_fp = step->fp != outer->fp;
+            unwinder->checks[need.check_count] = (struct unwind_check){outer->fp, *outer->fp};
+            need.check_count = (uint16_t)(need.check_count + (need.needs_own_fp & saves_fp));
+            need.needs_own_fp = (uint16_t)(step->uses_fp | (need.needs_own_fp & !saves_fp));
+            unwinder->fps[index] = *step->fp;
+        }
+        needs[index] = need;
     }
     unwinder->count = (uint32_t)index;
 }
 
 /* The walk met no earlier frame, and `last` is the outermost that it reached. */
-__attribute__((noinline)) static void replace_stack(struct unwinder *unwinder, const struct unwind_step *last,
-                                                    bool is_cut)
+static void replace_stack(struct unwinder *unwinder, const struct unwind_step *last, bool is_cut)
 {
     /* Nothing describes the loader's entry point, but nothing can lie beyond it either. */
     is_cut &= (uintptr_t)__libc_stack_end - last->sp >= 2 * sizeof last->sp;
-    size_t index = is_cut ? 2 : 1;
+    size_t index = unwinder->outermost = is_cut ? 2 : 1;
     unwinder->frames[1] = (struct frame){.ip = CUT_STACK_IP};
-    unwinder->frames[index] = (struct frame){last->sp, last->ip, *last->fp, 0, is_cut && last->uses_fp};
-    *frame_hint(unwinder, last->sp) = (uint16_t)index;
-    push_steps(unwinder, index, last);
+    unwinder->frames[index] = (struct frame){last->sp, last->ip};
+    unwinder->needs[index] = (struct fp_need){0, is_cut && last->uses_fp};
+    unwinder->fps[index] = *last->fp;
+    *frame_hint(unwinder->hints, last->sp) = (uint16_t)index;
+    push_steps(unwinder, index, last, true);
     unwinder->kept = 0;
 }
 
@@ -209,73 +188,148 @@ __attribute__((noinline)) static bool step_specially(struct unwinder *unwinder, 
     return to->sp % sizeof to->sp == 0 && can_read(unwinder, &window, (uintptr_t)to->fp);
 }
 
-void unwinder_walk(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintptr_t first_fp)
+/*
+ * What a walk can deal with. The first two give up on anything unusual, and in return need a fraction of the
+ * instructions: they stay on the thread's own stack, among cached rules, and end at a frame of the previous stack.
+ */
+enum reach { REACH_WITHOUT_FP, REACH_WITH_FP, REACH_ALL };
+
+struct walk {
+    uintptr_t ip, sp;
+    const uintptr_t *fp;
+    struct unwind_step *step;
+    struct window window;
+    uintptr_t changed; /* The frames below here would fail the same check again. */
+    bool is_reusable, is_cut, has_used_fp;
+};
+
+enum outcome { GOES_ON, JOINED, STUCK };
+
+ALWAYS_INLINE enum outcome try_to_join(struct unwinder *unwinder, struct walk *walk, enum reach reach)
 {
-    struct window window = own_stack(unwinder);
-    struct unwind_step *step = unwinder->steps, *const last_step = step + unwinder->depth - 1;
-    const uintptr_t *fp = &first_fp;
-    uintptr_t changed = 0; /* The frames that lead to this word would fail its check again. */
-    bool reusable = true, is_cut = true;
-
-    for (;; step++) {
-        step->sp = sp;
-        step->ip = ip;
-        step->fp = fp;
-        size_t index = *frame_hint(unwinder, sp);
-        const struct frame *known = &unwinder->frames[index];
-        if (!((known->sp ^ sp) | (known->ip ^ ip) | (index > unwinder->reusable_count) | (sp <= changed)) &&
-            !((known->fp ^ *fp) & -(uintptr_t)known->needs_fp)) {
-            changed = LIKELY(index <= (size_t)(last_step - step) + 1)
-                          ? find_change(unwinder->checks, known->check_count)
-                          : UINTPTR_MAX;
-            if (LIKELY(!changed)) {
-                push_steps(unwinder, index, step);
-                unwinder->kept = (uint32_t)index;
-                unwinder->reusable_count = reusable ? unwinder->count : (uint32_t)index;
-                return;
-            }
-        }
-
-        unwind_rule rule = find_rule(unwinder, ip);
-        uintptr_t cfa = sp + RULE_OFFSET(rule);
-        step->uses_fp = false;
-        if (UNLIKELY(RULE_KIND(rule) != RULE_FROM_SP || step == last_step)) {
-            step->uses_fp = true;
-            if (UNLIKELY(RULE_KIND(rule) == RULE_OUTERMOST || step == last_step)) {
-                is_cut = RULE_KIND(rule) != RULE_OUTERMOST;
-                reusable &= !is_cut;
-                break;
-            }
-            if (UNLIKELY(RULE_KIND(rule) != RULE_FROM_FP && RULE_KIND(rule) != RULE_GUESS)) {
-                if (!step_specially(unwinder, step, rule))
-                    break;
-                ip = step[1].ip, sp = step[1].sp, fp = step[1].fp;
-                reusable = false;
-                continue;
-            }
-            cfa = *fp + RULE_OFFSET(rule);
-            if (UNLIKELY(cfa <= sp || cfa % sizeof cfa ||
-                         (RULE_KIND(rule) == RULE_GUESS && *fp - sp > MAX_GUESSED_FRAME_SIZE)))
-                break;
-            /* A guess may have led to memory that is gone by the time of a check. */
-            reusable &= RULE_KIND(rule) != RULE_GUESS || window_holds(own_stack(unwinder), cfa - 8);
-        }
-
-        uintptr_t saved_fp = RULE_SAVED_FP(rule);
-        if (UNLIKELY(!can_read(unwinder, &window, cfa - saved_fp - (saved_fp ? 0 : 8)) ||
-                     !read_word(unwinder, &window, cfa - 8, &ip)))
-            break;
-        if (UNLIKELY(ip < PAGE_BYTES)) {
-            /* Some runtimes end a stack with a return address of 0. */
-            is_cut = ip || RULE_KIND(rule) == RULE_GUESS;
-            break;
-        }
-        uintptr_t is_saved = -(uintptr_t)(saved_fp != 0);
-        fp = (const uintptr_t *)(((cfa - saved_fp) & is_saved) | ((uintptr_t)fp & ~is_saved));
-        sp = cfa;
+    size_t index = *frame_hint(unwinder->hints, walk->sp);
+    const struct frame *known = &unwinder->frames[index];
+    /* One branch, since each part alone is hard to predict. The last is negative for a frame that is gone. */
+    if (((known->sp ^ walk->sp) | (known->ip ^ walk->ip) | (unwinder->reusable_count - index) >> 63) ||
+        walk->sp < walk->changed)
+        return GOES_ON;
+    if (unwinder->needs[index].needs_own_fp) {
+        if (reach == REACH_WITHOUT_FP)
+            return STUCK;
+        walk->has_used_fp = true;
+        if (unwinder->fps[index] != *walk->fp)
+            return GOES_ON;
     }
-    /* Frames beyond a wrong guess can lead out of the thread's stack, to memory that may be gone by the next walk. */
-    reusable &= !window_holds(own_stack(unwinder), unwinder->steps->sp) || step->sp <= unwinder->stack_high;
-    replace_stack(unwinder, step, is_cut);
-    unwinder->reusable_count = reusable ? unwinder->count : 0;
+    bool fits = index + (size_t)(walk->step - unwinder->steps) <= unwinder->depth;
+    if (UNLIKELY(walk->changed = fits ? find_change(unwinder, index) : UINTPTR_MAX))
+        return GOES_ON;
+    push_steps(unwinder, index, walk->step, reach != REACH_WITHOUT_FP);
+    unwinder->kept = (uint32_t)index;
+    unwinder->reusable_count = walk->is_reusable ? unwinder->count : (uint32_t)index;
+    return JOINED;
+}
+
+/* Moves to the caller's frame by one of the usual rules. */
+ALWAYS_INLINE bool step_out(struct unwinder *unwinder, struct walk *walk, unwind_rule rule, enum reach reach)
+{
+    uintptr_t cfa = walk->sp + RULE_OFFSET(rule), saved_fp = RULE_SAVED_FP(rule);
+    if (RULE_KIND(rule) != RULE_FROM_SP) {
+        if (reach == REACH_WITHOUT_FP || (RULE_KIND(rule) != RULE_FROM_FP && RULE_KIND(rule) != RULE_GUESS))
+            return false;
+        uintptr_t fp = *walk->fp;
+        cfa = fp + RULE_OFFSET(rule);
+        walk->has_used_fp = true;
+        if (UNLIKELY(cfa <= walk->sp || cfa % sizeof cfa ||
+                     (RULE_KIND(rule) == RULE_GUESS && fp - walk->sp > MAX_GUESSED_FRAME_SIZE)))
+            return false;
+        /* A guess may have led to memory that is gone by the time of a check. */
+        if (reach == REACH_ALL && RULE_KIND(rule) == RULE_GUESS && !window_holds(own_stack(unwinder), cfa - 8))
+            walk->is_reusable = false;
+    }
+    if (reach == REACH_ALL ? (saved_fp != 0 && !can_read(unwinder, &walk->window, cfa - saved_fp)) ||
+                                 !can_read(unwinder, &walk->window, cfa - 8)
+                           : cfa > unwinder->stack_high || (reach == REACH_WITH_FP && cfa - saved_fp < walk->sp))
+        return false;
+    uintptr_t ip = ((const uintptr_t *)cfa)[-1];
+    if (reach == REACH_ALL && ip < PAGE_BYTES) {
+        /* Some runtimes end a stack with a return address of 0. */
+        walk->is_cut = ip || RULE_KIND(rule) == RULE_GUESS;
+        return false;
+    }
+    if (reach != REACH_WITHOUT_FP && saved_fp != 0)
+        walk->fp = (const uintptr_t *)(cfa - saved_fp);
+    walk->ip = ip;
+    walk->sp = cfa;
+    return true;
+}
+
+static bool step_out_by_any_rule(struct unwinder *unwinder, struct walk *walk, unwind_rule rule, bool is_at_depth)
+{
+    if (RULE_KIND(rule) == RULE_OUTERMOST || is_at_depth) {
+        walk->is_cut = RULE_KIND(rule) != RULE_OUTERMOST;
+        walk->is_reusable &= !walk->is_cut;
+        return false;
+    }
+    if (RULE_KIND(rule) != RULE_SIGNAL && RULE_KIND(rule) != RULE_REALIGNED)
+        return step_out(unwinder, walk, rule, REACH_ALL);
+    if (!step_specially(unwinder, walk->step, rule))
+        return false;
+    walk->ip = walk->step[1].ip;
+    walk->sp = walk->step[1].sp;
+    walk->fp = walk->step[1].fp;
+    walk->is_reusable = false;
+    return true;
+}
+
+ALWAYS_INLINE bool walk_stack(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, const uintptr_t *fp,
+                              enum reach reach)
+{
+    struct walk walk = {ip, sp, fp, unwinder->steps, own_stack(unwinder), .is_reusable = true, .is_cut = true};
+    if (reach != REACH_ALL && !window_holds(walk.window, sp))
+        return false;
+    for (const struct unwind_step *const last = walk.step + unwinder->depth - 1;; walk.step++) {
+        walk.step->sp = walk.sp;
+        walk.step->ip = walk.ip;
+        if (reach != REACH_WITHOUT_FP)
+            walk.step->fp = walk.fp;
+        enum outcome outcome = try_to_join(unwinder, &walk, reach);
+        if (outcome != GOES_ON) {
+            if (reach == REACH_WITH_FP)
+                unwinder->expects_fp = walk.has_used_fp;
+            return outcome == JOINED;
+        }
+        unwind_rule rule = rule_cache_find(walk.ip);
+        if (reach == REACH_ALL && !rule)
+            rule = rule_cache_learn(walk.ip, unwinder->find_module);
+        if (reach != REACH_WITHOUT_FP)
+            walk.step->uses_fp = RULE_KIND(rule) != RULE_FROM_SP;
+        if (UNLIKELY(reach == REACH_ALL ? !step_out_by_any_rule(unwinder, &walk, rule, walk.step == last)
+                                        : walk.step == last || !step_out(unwinder, &walk, rule, reach)))
+            break;
+    }
+    if (reach == REACH_ALL) {
+        /* Frames beyond a wrong guess can lead out of the thread's stack, to memory that may be gone by the next walk.
+         */
+        walk.is_reusable &= !window_holds(own_stack(unwinder), sp) || walk.step->sp <= unwinder->stack_high;
+        replace_stack(unwinder, walk.step, walk.is_cut);
+        unwinder->reusable_count = walk.is_reusable ? unwinder->count : 0;
+    }
+    return false;
+}
+
+__attribute__((noinline)) static void walk_anywhere(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintptr_t fp)
+{
+    walk_stack(unwinder, ip, sp, &fp, REACH_ALL);
+}
+
+__attribute__((noinline)) static void walk_with_fp(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintptr_t fp)
+{
+    if (!unwinder->reusable_count || !walk_stack(unwinder, ip, sp, &fp, REACH_WITH_FP))
+        walk_anywhere(unwinder, ip, sp, fp);
+}
+
+void unwinder_walk(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintptr_t fp)
+{
+    if (unwinder->expects_fp || !unwinder->reusable_count || !walk_stack(unwinder, ip, sp, NULL, REACH_WITHOUT_FP))
+        walk_with_fp(unwinder, ip, sp, fp);
 }

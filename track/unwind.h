@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include "track/module.h"
-#include "track/system.h"
+#include "track/rule_cache.h"
 
 /* The outermost "return address" of a stack whose outer frames are missing. */
 enum { CUT_STACK_IP = 2 };
@@ -13,13 +12,7 @@ enum { CUT_STACK_IP = 2 };
 struct frame {
     uintptr_t sp;
     uintptr_t ip; /* The return address; after a signal, the interrupted address plus one. */
-    uintptr_t fp;
-    uint32_t check_count; /* Of the checks that lead outwards from here. */
-    bool needs_fp;        /* The way outwards depends on fp. */
 };
-
-/* Finds the module that holds an address, or returns NULL. */
-typedef const struct module_layout *module_finder(uintptr_t address);
 
 struct unwinder {
     /* The latest stack, outermost first, from frames[1] to frames[count]. The first `kept` were in the one before. */
@@ -27,9 +20,13 @@ struct unwinder {
     uint32_t count, kept;
     uint32_t reusable_count;
     uint32_t depth;
+    uint32_t outermost; /* The first real frame: 2 in a cut stack. */
     bool passed_signal_frame;
+    bool expects_fp; /* The latest walk needed it. */
 
-    uint16_t *hints; /* By stack pointer: the frame that may have it. */
+    uint16_t *hints;       /* By stack pointer: the frame that may have it. */
+    struct fp_need *needs; /* These two by frame. */
+    uintptr_t *fps;
     struct unwind_check *checks;
     struct unwind_step *steps;
     uintptr_t stack_low, stack_high; /* The part of the thread's own stack that is known to be mapped. */
@@ -50,6 +47,3 @@ static inline void unwinder_forget_stack(struct unwinder *unwinder)
 {
     unwinder->reusable_count = 0;
 }
-
-/* For when code has been unloaded. Each thread must also forget its stack. */
-void unwind_forget_rules(void);
