@@ -42,12 +42,16 @@ static struct thread *claim_state(void)
     if (!threads && !(threads = pages_map(MAX_THREADS * sizeof *threads)))
         return NULL;
     struct thread *thread = NULL;
-    uint32_t attempts = thread_count < MAX_THREADS && thread_count > REUSE_ATTEMPTS ? REUSE_ATTEMPTS : thread_count;
+    /* Threads beyond the limit come here with every event, so they must not ask after every other thread each time. */
+    static bool is_full;
+    bool tries_all = thread_count <= REUSE_ATTEMPTS || (thread_count == MAX_THREADS && !is_full);
+    uint32_t attempts = tries_all ? thread_count : REUSE_ATTEMPTS;
     while (!thread && attempts--) {
         next_to_try = (next_to_try + 1) % thread_count;
         thread = is_abandoned(&threads[next_to_try]) ? &threads[next_to_try] : NULL;
     }
-    if (!thread && thread_count == MAX_THREADS)
+    is_full = !thread && thread_count == MAX_THREADS;
+    if (is_full)
         return NULL;
     thread = thread ? thread : &threads[thread_count++];
     thread->is_busy = false;

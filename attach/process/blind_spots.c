@@ -1,4 +1,4 @@
-/* Finds an allocator that is linked into the executable, whose calls pass through no slot that could be hooked. */
+/* Finds an allocator that the hooks cannot reach, above all one that is linked into the executable. */
 #include "attach/process/program.h"
 
 #include <gelf.h>
@@ -92,6 +92,17 @@ static size_t search_exports(const struct object *object)
     return NO_ALLOCATOR;
 }
 
+/* Only since glibc 2.35 does the loader list the namespaces that dlmopen makes. */
+static bool has_unlisted_namespace(const struct program *program)
+{
+    if (!program->libc)
+        return false;
+    size_t copies = 0;
+    for (size_t i = 0; i < program->modules.count; i++)
+        copies += strcmp(program->modules.items[i].object.soname, program->libc->object.soname) == 0;
+    return copies > 1 && program_glibc_minor(program) < 35;
+}
+
 char *process_find_blind_spots(const struct process *process)
 {
     struct program program;
@@ -106,7 +117,10 @@ char *process_find_blind_spots(const struct process *process)
             close(file);
         }
     }
+    bool is_partly_hidden = has_unlisted_namespace(&program);
     program_deinit(&program);
+    if (found == NO_ALLOCATOR && is_partly_hidden)
+        return xstrdup("the process has used dlmopen, and before glibc 2.35 what that loads cannot be seen");
     if (found == NO_ALLOCATOR)
         return NULL;
     return xasprintf("the executable has %s linked in statically, and its calls to that allocator cannot be seen",

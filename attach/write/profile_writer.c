@@ -31,7 +31,7 @@ struct profile_writer {
     ARRAY(struct node) nodes;
     struct table thread_numbers;
     struct {
-        uint64_t latest_block;
+        uint64_t latest_block; /* See block_identity(). */
         uint32_t number, tid;
     } threads[MAX_THREADS];
     struct event_lines lines;
@@ -66,6 +66,12 @@ ALWAYS_INLINE void retire(struct profile_writer *writer, uint64_t block, unsigne
     }
 }
 
+/* The address alone would also fit a block that another thread has allocated there since. */
+ALWAYS_INLINE uint64_t block_identity(uint64_t address, uint64_t block)
+{
+    return address + block * 0x9e3779b97f4a7c15;
+}
+
 ALWAYS_INLINE void allocate(struct profile_writer *writer, const struct event *event, bool is_summary)
 {
     struct weight weight = {event->size, 1};
@@ -74,7 +80,8 @@ ALWAYS_INLINE void allocate(struct profile_writer *writer, const struct event *e
     uint64_t key = kind_key(event->node, writer->threads[event->slot].number, event->size, weight.count), replaced;
     const struct table_entry *known = table_find(&writer->kinds.index, key);
     uint32_t place = LIKELY(known) ? (uint32_t)known->value : define_kind(writer, event, weight, key);
-    if (UNLIKELY(ledger_add(&writer->ledger, event->address, (uint64_t)writer->tick << 32 | place, &replaced)))
+    uint64_t block = (uint64_t)writer->tick << 32 | place;
+    if (UNLIKELY(ledger_add(&writer->ledger, event->address, block, &replaced)))
         retire(writer, replaced, FREE_WAS_MISSED, is_summary);
 
     struct kind *kind = &writer->kinds.all.items[place];
@@ -85,7 +92,8 @@ ALWAYS_INLINE void allocate(struct profile_writer *writer, const struct event *e
     totals->live_bytes += weight.bytes;
     totals->peak_bytes = totals->live_bytes > totals->peak_bytes ? totals->live_bytes : totals->peak_bytes;
     /* Of a sample, no one knows what its thread allocated in between. */
-    writer->threads[event->slot].latest_block = writer->settings.sample_interval ? 0 : event->address;
+    writer->threads[event->slot].latest_block =
+        writer->settings.sample_interval ? 0 : block_identity(event->address, block);
     if (is_summary) {
         struct change *change =
             changes_for(&writer->changes, (struct change_origin){kind->node, kind->thread, writer->tick});
@@ -101,7 +109,7 @@ ALWAYS_INLINE void release(struct profile_writer *writer, const struct event *ev
 {
     uint64_t block, *latest = &writer->threads[event->slot].latest_block;
     if (LIKELY(ledger_take(&writer->ledger, event->address, &block)))
-        retire(writer, block, *latest == event->address ? FREE_IS_TEMPORARY : 0, is_summary);
+        retire(writer, block, *latest == block_identity(event->address, block) ? FREE_IS_TEMPORARY : 0, is_summary);
     else
         writer->older_frees++;
 }

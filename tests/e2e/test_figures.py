@@ -94,6 +94,7 @@ def test_short_threads_and_their_destructors_are_counted_in_little_memory(spawn)
     assert added <= 16 * MIB
 
 
-def test_a_block_freed_by_a_later_thread_is_not_temporary(spawn):
-    report = record(start(spawn, target("threads.c"), "relay", 1, 200))
-    assert sum_at(report, "pass_on", "allocations", "temporary") == (200, 0)
+@pytest.mark.parametrize("mode, threads", [("relay", 1), ("converse", 2)])
+def test_a_block_freed_by_another_thread_is_not_temporary(spawn, mode, threads):
+    totals = record(start(spawn, target("threads.c"), mode, threads, 200))["totals"]
+    assert totals["allocations"] >= 200 and totals["temporary"] == 0

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <libunwind.h>
+#include <sys/mman.h>
 
 enum { MAX_WORDS = 12000 };
 
@@ -21,9 +22,11 @@ __attribute__((constructor)) static void open_output(void)
 /* A record is a count of words, the block, its size, and the return addresses from the allocator's caller on. */
 static inline __attribute__((always_inline)) void *note(void *block, size_t size)
 {
-    static __thread unw_word_t words[MAX_WORDS];
+    static __thread unw_word_t *words;
     if (!output || !block)
         return block;
+    if (!words)
+        words = mmap(NULL, MAX_WORDS * sizeof *words, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     unw_context_t context;
     unw_cursor_t cursor;
     unw_getcontext(&context);

@@ -71,12 +71,35 @@ static void relay(size_t member)
     (void)member;
 }
 
+FRAME static void *ask(void)
+{
+    return KEEP(malloc(604));
+}
+
+FRAME static void *answer(void)
+{
+    return KEEP(malloc(604));
+}
+
+/* Nor here, though both threads free the address that they last allocated: the other has had it in between. */
+static void converse(size_t member)
+{
+    for (size_t turn = 0; turn < count; turn++) {
+        if (turn % 2 == member) {
+            free(shelf[0]);
+            shelf[0] = member ? answer() : ask();
+        }
+        team_meet();
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
         const char *name;
         void (*work)(size_t member);
-    } modes[] = {{"trade", trade}, {"churn", churn}, {"come_and_go", come_and_go}, {"relay", relay}};
+    } modes[] = {
+        {"trade", trade}, {"churn", churn}, {"come_and_go", come_and_go}, {"relay", relay}, {"converse", converse}};
     REQUIRE(argc == 4 && pthread_key_create(&key, destroy_value) == 0);
     count = strtoul(argv[3], NULL, 10);
     for (size_t i = 0; i < LENGTH_OF(modes); i++)
