@@ -12,7 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (uintptr_t offset = size % 5; offset < CODE_SIZE; offset += 5) {
         unwind_rule rule = cfi_find_rule(&module, start + offset);
         /* The walk relies on each step leading outwards. */
-        if (!RULE_KIND(rule) || (RULE_KIND(rule) <= RULE_REALIGNED && !RULE_OFFSET(rule)))
+        if (!RULE_KIND(rule) || (RULE_KIND(rule) <= RULE_REALIGNED && RULE_OFFSET(rule) == 0))
             abort();
     }
     return 0;
