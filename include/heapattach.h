@@ -53,6 +53,7 @@ struct heapattach_calls {
 
 /* Each module has one such pointer. The library finds it through the ELF note, which survives stripping. */
 extern const struct heapattach_calls *volatile heapattach_calls_1;
+/* NOLINTNEXTLINE(misc-definitions-in-headers) */
 __attribute__((weak, used, visibility("hidden"))) const struct heapattach_calls *volatile heapattach_calls_1;
 __asm__(".pushsection .note.heapattach, \"a\", %note\n"
         ".balign 4\n"

@@ -1,8 +1,7 @@
-/* A process's descendants, and their pids in their own namespaces. */
+/* A process's descendants. */
 #include "attach/process/procfs.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -41,20 +40,4 @@ void process_list_descendants(const struct process *process, pid_array *descenda
         snprintf(tasks, sizeof tasks, "/proc/%d/task", descendants->items[next]);
         list_children(AT_FDCWD, tasks, descendants);
     }
-}
-
-pid_t process_translate_pid(const struct process *process, pid_t own_pid)
-{
-    pid_array family = {0};
-    ARRAY_PUSH(&family, process->pid);
-    process_list_descendants(process, &family);
-    pid_t found = 0;
-    for (size_t i = 0; i < family.count && !found; i++) {
-        char *status = procfs_read(AT_FDCWD, "/proc/%d/status", family.items[i]);
-        if (status && procfs_number(status, "NSpid", UINT_MAX) == own_pid)
-            found = family.items[i];
-        free(status);
-    }
-    free(family.items);
-    return found;
 }

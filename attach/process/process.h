@@ -60,8 +60,5 @@ int process_open_descriptor(const struct process *process, int descriptor);     
 void process_list_threads(const struct process *process, pid_array *threads);
 void process_list_descendants(const struct process *process, pid_array *descendants);
 
-/* Our pid for the process or descendant to which getpid() returns `own_pid`, or 0. */
-pid_t process_translate_pid(const struct process *process, pid_t own_pid);
-
 /* Says which allocations no hook can see, or returns NULL when nothing is known to be missed. The caller frees it. */
 char *process_find_blind_spots(const struct process *process);

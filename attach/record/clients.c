@@ -77,6 +77,7 @@ static bool compose_answer(const struct client *client, struct reply *reply)
 
 void clients_answer(client_array *clients, const struct family *family)
 {
+    size_t waiting = 0;
     for (size_t i = 0; i < clients->count; i++) {
         struct client *client = &clients->items[i];
         struct reply reply;
@@ -88,8 +89,10 @@ void clients_answer(client_array *clients, const struct family *family)
             reply_write(&reply, client->fd);
             close(client->fd);
             free(client->path);
-            clients->items[i--] = clients->items[--clients->count];
+        } else {
+            clients->items[waiting++] = *client;
         }
         reply_deinit(&reply);
     }
+    clients->count = waiting;
 }

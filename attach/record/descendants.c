@@ -5,6 +5,7 @@
 #include "attach/record/channel_file.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -59,21 +60,71 @@ static bool admit_as(struct family *family, pid_t pid, int descriptor)
     return is_waiting;
 }
 
-void descendants_admit(struct family *family, struct visitor visitor)
+static void list_descendants(const struct family *family, pid_array *descendants)
 {
-    bool is_found = admit_as(family, visitor.own_pid, visitor.descriptor);
-    for (size_t i = 0; !is_found && i < family->members.count; i++) {
-        const struct process *relative = recording_process(family->members.items[i].recording);
-        is_found = admit_as(family, process_translate_pid(relative, visitor.own_pid), visitor.descriptor);
+    for (size_t i = 0; i < family->members.count; i++) {
+        const struct member *member = &family->members.items[i];
+        size_t known = 0;
+        while (known < descendants->count && descendants->items[known] != member->pid)
+            known++;
+        if (known == descendants->count)
+            process_list_descendants(recording_process(member->recording), descendants);
     }
-    if (is_found || family->is_stopping || !family->next_search)
-        return;
-    /* It has tired of waiting. Its claim alone is no reason to attach to a pid that no search has found. */
-    struct table_entry *known = visitor.own_pid > 0 ? table_find(&family->sightings, (uint64_t)visitor.own_pid) : NULL;
+}
+
+/* A relative in a pid namespace below ours. */
+struct alias {
+    pid_t pid, own_pid;
+};
+
+typedef ARRAY(struct alias) alias_array;
+
+static alias_array find_aliases(const struct family *family)
+{
+    pid_array relatives = {0};
+    alias_array aliases = {0};
+    list_descendants(family, &relatives);
+    for (size_t i = 0; i < family->members.count; i++)
+        ARRAY_PUSH(&relatives, family->members.items[i].pid);
+    for (size_t i = 0; i < relatives.count; i++) {
+        char *status = procfs_read(AT_FDCWD, "/proc/%d/status", relatives.items[i]);
+        struct alias alias = {relatives.items[i], (pid_t)procfs_number(status, "NSpid", UINT_MAX)};
+        if (alias.own_pid && alias.own_pid != alias.pid)
+            ARRAY_PUSH(&aliases, alias);
+        free(status);
+    }
+    free(relatives.items);
+    return aliases;
+}
+
+/* It has tired of waiting. Its claim alone is no reason to attach to a pid that no search has found. */
+static void notice_departure(struct family *family, pid_t pid)
+{
+    const struct table_entry *known = pid > 0 ? table_find(&family->sightings, (uint64_t)pid) : NULL;
     if (known)
-        note(family, visitor.own_pid, known->value >> STANDING_BITS, SIGHTED_AND_DUE);
+        note(family, pid, known->value >> STANDING_BITS, SIGHTED_AND_DUE);
     else
         family->missed_count++;
+}
+
+void descendants_admit(struct family *family, const struct visitor *visitors, size_t count)
+{
+    alias_array aliases = {0};
+    bool has_aliases = false;
+    for (const struct visitor *visitor = visitors; visitor < visitors + count; visitor++) {
+        if (visitor->family != family->pid || admit_as(family, visitor->own_pid, visitor->descriptor))
+            continue;
+        if (!has_aliases)
+            aliases = find_aliases(family);
+        has_aliases = true;
+        bool is_found = false;
+        for (size_t i = 0; i < aliases.count && !is_found; i++)
+            is_found = aliases.items[i].own_pid == visitor->own_pid &&
+                       admit_as(family, aliases.items[i].pid, visitor->descriptor);
+        if (!is_found && !family->is_stopping && family->next_search)
+            notice_departure(family, visitor->own_pid);
+    }
+    free(aliases.items);
 }
 
 /* Attaches to it, unless it is going to come by itself. */
@@ -113,18 +164,6 @@ static void consider(struct family *family, pid_t pid, uint64_t sighting, bool i
     if (is_same || (is_there && is_descendant))
         note(family, pid, stat.start_time, approach(family, pid, &stat, is_same ? standing_of(sighting) : SIGHTED_NOW));
     family->missed_count += !is_same && standing_of(sighting) == SIGHTED_AND_DUE;
-}
-
-static void list_descendants(const struct family *family, pid_array *descendants)
-{
-    for (size_t i = 0; i < family->members.count; i++) {
-        const struct member *member = &family->members.items[i];
-        size_t known = 0;
-        while (known < descendants->count && descendants->items[known] != member->pid)
-            known++;
-        if (known == descendants->count)
-            process_list_descendants(recording_process(member->recording), descendants);
-    }
 }
 
 static void close_empty_lobbies(struct family *family)

@@ -6,7 +6,7 @@
 
 #include "attach/record/family.h"
 
-void descendants_admit(struct family *family, struct visitor visitor);
+void descendants_admit(struct family *family, const struct visitor *visitors, size_t count);
 void descendants_search(struct family *family);
 
 /* For a member whose recording has ended because it ran another program. */

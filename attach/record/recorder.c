@@ -205,10 +205,10 @@ static bool has_room_for_visitors(const struct recorder *recorder)
 
 static void admit_visitors(struct recorder *recorder)
 {
-    for (struct visitor visitor; read(recorder->visitors, &visitor, sizeof visitor) == sizeof visitor;)
-        for (size_t i = 0; i < recorder->families.count; i++)
-            if (recorder->families.items[i]->pid == visitor.family)
-                descendants_admit(recorder->families.items[i], visitor);
+    struct visitor visitors[MAX_FINISHING];
+    ssize_t size = read(recorder->visitors, visitors, sizeof visitors);
+    for (size_t i = 0; size > 0 && i < recorder->families.count; i++)
+        descendants_admit(recorder->families.items[i], visitors, (size_t)size / sizeof *visitors);
 }
 
 static void check_limits(struct recorder *recorder)

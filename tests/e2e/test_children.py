@@ -99,6 +99,14 @@ def test_a_daemon_is_recorded_after_its_parents_have_gone(service):
     assert [leaked(trace) for trace in traces] == [0, 4]
 
 
+@pytest.mark.skipif(not IS_ROOT, reason="only root can make a pid namespace")
+def test_forks_in_a_container_are_recorded(spawn):
+    container = start_service(spawn, "unshare", "--pid", "--kill-child")
+    assert len(paths(heapattach("--children", container.pid))) == 2
+    order(container, "fork 3")
+    assert leaked(*paths(heapattach("--detach", container.pid))) == 21
+
+
 def test_a_child_that_cannot_be_recorded_is_reported(spawn):
     shell = ready(spawn("sh", "-c", '"$0"; exit', program("service.c", "-static")))
     child = int(shell.ask("pid"))

@@ -74,7 +74,6 @@ TEST(the_state_follows_exec_and_exit)
     struct process process = open_process(child), self = open_process(getpid());
     assert_int_equal(process_state(&process), PROCESS_RUNNING);
     assert_true(process_resident_size(&process) > 0);
-    assert_int_equal(process_translate_pid(&self, child), child);
 
     assert_int_equal(write(input[1], "xy", 2), 2);
     assert_int_equal(read(output[0], &byte, 1), 1);
@@ -83,7 +82,6 @@ TEST(the_state_follows_exec_and_exit)
     kill(child, SIGKILL);
     assert_int_equal(waitid(P_PID, (id_t)child, &(siginfo_t){0}, WEXITED | WNOWAIT), 0);
     assert_int_equal(process_state(&process), PROCESS_EXITED);
-    assert_int_equal(process_translate_pid(&self, child), 0);
     assert_int_equal(waitpid(child, NULL, 0), child);
     assert_int_equal(process_state(&process), PROCESS_EXITED);
     process_close(&process);
