@@ -5,7 +5,6 @@
 #include <iconv.h>
 
 static char **plugins;
-static void *early;
 
 static void run(void *plugin)
 {
@@ -30,8 +29,9 @@ static void deep(void)
 
 static void apart(void)
 {
-    early = early ? early : dlmopen(LM_ID_NEWLM, *plugins, RTLD_NOW);
-    run(early);
+    static void *plugin;
+    plugin = plugin ? plugin : dlmopen(LM_ID_NEWLM, *plugins, RTLD_NOW);
+    run(plugin);
 }
 
 static void convert(void)
