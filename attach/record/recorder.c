@@ -19,7 +19,7 @@
 
 enum { MAX_QUEUE_SIZE = 256 << 20, STEP_MS = 100, TIGHT_STEP_MS = 10, TIGHT_MEMORY = 128 << 20 };
 /* With this many traces still to be completed, new children wait. That bounds memory however fast they come. */
-enum { MAX_FINISHING = 16 };
+enum { MAX_FINISHING = 16, VISITORS_AT_ONCE = 4096 };
 enum { POLL_CALLER, POLL_CHANGES, POLL_VISITORS, POLL_LISTENERS };
 
 struct recorder {
@@ -205,7 +205,7 @@ static bool has_room_for_visitors(const struct recorder *recorder)
 
 static void admit_visitors(struct recorder *recorder)
 {
-    struct visitor visitors[MAX_FINISHING];
+    struct visitor visitors[VISITORS_AT_ONCE];
     ssize_t size = read(recorder->visitors, visitors, sizeof visitors);
     for (size_t i = 0; size > 0 && i < recorder->families.count; i++)
         descendants_admit(recorder->families.items[i], visitors, (size_t)size / sizeof *visitors);

@@ -71,7 +71,7 @@ TEST(the_state_follows_exec_and_exit)
             execlp("cat", "cat", NULL);
         _exit(1);
     }
-    struct process process = open_process(child), self = open_process(getpid());
+    struct process process = open_process(child);
     assert_int_equal(process_state(&process), PROCESS_RUNNING);
     assert_true(process_resident_size(&process) > 0);
 
@@ -85,7 +85,6 @@ TEST(the_state_follows_exec_and_exit)
     assert_int_equal(waitpid(child, NULL, 0), child);
     assert_int_equal(process_state(&process), PROCESS_EXITED);
     process_close(&process);
-    process_close(&self);
 }
 
 static int wait_for_signal(void *unused)
