@@ -165,7 +165,8 @@ static void read_module(struct merge *merge, const uint64_t *bytes, size_t size)
 static void follow_link(struct merge *merge, struct stream *stream, uint64_t next_chunk)
 {
     struct channel *channel = merge->channel;
-    if (!next_chunk || next_chunk >= MAX_CHUNKS || ++merge->chunks_in_round > MAX_CHUNKS) {
+    /* Links that go on for more chunks than can be in use form a loop. */
+    if (!next_chunk || next_chunk >= MAX_CHUNKS || ++merge->chunks_in_round > BUDGET_CHUNKS + merge->stream_count) {
         merge->failure = MERGE_CORRUPT;
         return;
     }

@@ -110,7 +110,7 @@ ALWAYS_INLINE bool read_word(struct unwinder *unwinder, struct window *window, u
 /* Returns the end of a word that no longer leads outwards from the frame as it did, or 0. */
 ALWAYS_INLINE uintptr_t find_change(const struct unwinder *unwinder, size_t index)
 {
-    /* From the inside out, so each word is one that a full walk would read too. */
+    /* Beyond a changed fp this reads words that a full walk would not, so it is only for the thread's own stack. */
     const struct frame *frame = unwinder->frames + index, *const outermost = unwinder->frames + unwinder->outermost;
 #pragma GCC unroll 4
     while (frame-- != outermost)
@@ -120,6 +120,20 @@ ALWAYS_INLINE uintptr_t find_change(const struct unwinder *unwinder, size_t inde
          check-- != unwinder->checks;)
         if (UNLIKELY(*check->address != check->value))
             return (uintptr_t)(check->address + 1);
+    return 0;
+}
+
+/* The same for a stack that may have lost its outer part: each word is the one that a full walk would read next. */
+static uintptr_t find_change_in_order(const struct unwinder *unwinder, size_t index)
+{
+    for (; index != unwinder->outermost; index--) {
+        const struct frame *caller = &unwinder->frames[index - 1];
+        size_t check_count = unwinder->needs[index - 1].check_count;
+        const struct unwind_check *check = &unwinder->checks[check_count];
+        if (((const uintptr_t *)caller->sp)[-1] != caller->ip ||
+            (unwinder->needs[index].check_count != check_count && *check->address != check->value))
+            return caller->sp;
+    }
     return 0;
 }
 
@@ -221,7 +235,10 @@ ALWAYS_INLINE enum outcome try_to_join(struct unwinder *unwinder, struct walk *w
             return GOES_ON;
     }
     bool fits = index + (size_t)(walk->step - unwinder->steps) <= unwinder->depth;
-    if (UNLIKELY(walk->changed = fits ? find_change(unwinder, index) : UINTPTR_MAX))
+    walk->changed = !fits                ? UINTPTR_MAX
+                    : reach == REACH_ALL ? find_change_in_order(unwinder, index)
+                                         : find_change(unwinder, index);
+    if (UNLIKELY(walk->changed))
         return GOES_ON;
     push_steps(unwinder, index, walk->step, reach != REACH_WITHOUT_FP);
     unwinder->kept = (uint32_t)index;
@@ -242,8 +259,9 @@ ALWAYS_INLINE bool step_out(struct unwinder *unwinder, struct walk *walk, unwind
         if (UNLIKELY(cfa <= walk->sp || cfa % sizeof cfa ||
                      (RULE_KIND(rule) == RULE_GUESS && fp - walk->sp > MAX_GUESSED_FRAME_SIZE)))
             return false;
-        /* A guess may have led to memory that is gone by the time of a check. */
-        if (reach == REACH_ALL && RULE_KIND(rule) == RULE_GUESS && !window_holds(own_stack(unwinder), cfa - 8))
+        /* A guess, or a step off the thread's stack, may lead to memory that is gone by the time of a check. */
+        if (reach == REACH_ALL && !window_holds(own_stack(unwinder), cfa - 8) &&
+            (RULE_KIND(rule) == RULE_GUESS || window_holds(own_stack(unwinder), walk->sp)))
             walk->is_reusable = false;
     }
     if (reach == REACH_ALL ? (saved_fp != 0 && !can_read(unwinder, &walk->window, cfa - saved_fp)) ||

@@ -84,6 +84,11 @@ def test_fibers_whose_stacks_come_and_go(spawn):
         assert ("run_chains" if functions[0] == "end_chain" else "main") in functions
 
 
+def test_a_stack_that_continues_on_another(spawn):
+    (stack,) = record(start(spawn, target("stacks.c"), "segments"))["stacks"]
+    assert stack["allocations"] == 100 and "run_on_segment" in [frame["function"] for frame in stack["frames"]]
+
+
 def test_generated_code_with_a_junk_frame_pointer(spawn):
     report = record(start(spawn, target("stacks.c"), "generated"))
     assert sum_at(report, "allocate", "allocations", "temporary") == (1002, 1002)

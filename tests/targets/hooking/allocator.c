@@ -12,7 +12,8 @@ struct header {
 void *malloc(size_t size)
 {
     static void *(*next)(size_t);
-    next = next ? next : dlsym(RTLD_NEXT, "malloc");
+    if (!next)
+        next = dlsym(RTLD_NEXT, "malloc");
     struct header *header = next(size + sizeof *header);
     *header = (struct header){MAGIC, size};
     return header + 1;
@@ -21,7 +22,8 @@ void *malloc(size_t size)
 void free(void *block)
 {
     static void (*next)(void *);
-    next = next ? next : dlsym(RTLD_NEXT, "free");
+    if (!next)
+        next = dlsym(RTLD_NEXT, "free");
     if (!block)
         return;
     struct header *header = (struct header *)block - 1;

@@ -62,7 +62,7 @@ static void failures(void)
     FAILS(realloc(KEEP(kept), huge), ENOMEM);
     FAILS(reallocarray(KEEP(kept), huge + 1, 2), ENOMEM);
     FAILS(memalign(64, huge), ENOMEM);
-    REQUIRE(posix_memalign(&untouched, KEEP(3), 8) == EINVAL && untouched == &huge);
+    REQUIRE(posix_memalign(&untouched, KEEP(3U), 8) == EINVAL && untouched == &huge);
     errno = EDOM;
     REQUIRE(!KEEP(realloc(KEEP(malloc(302)), 0)));
     free(KEEP(malloc(0)));

@@ -22,17 +22,20 @@ static inline __attribute__((always_inline)) void follow(const struct link *link
     __asm__ volatile("");
 }
 
+/* Checking a stack reads where return addresses used to be, and a sanitizer may have put a red zone there since. */
+#define BARE_FRAME FRAME __attribute__((no_sanitize("address")))
+
 /* Twins have frames of the same size at other addresses. */
-#define TWINS(name, body)                               \
-    FRAME static void name##_a(const struct link *link) \
-    {                                                   \
-        body;                                           \
-        follow(link);                                   \
-    }                                                   \
-    FRAME static void name##_b(const struct link *link) \
-    {                                                   \
-        body;                                           \
-        follow(link);                                   \
+#define TWINS(name, body)                                    \
+    BARE_FRAME static void name##_a(const struct link *link) \
+    {                                                        \
+        body;                                                \
+        follow(link);                                        \
+    }                                                        \
+    BARE_FRAME static void name##_b(const struct link *link) \
+    {                                                        \
+        body;                                                \
+        follow(link);                                        \
     }
 
 TWINS(small, )

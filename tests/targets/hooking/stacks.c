@@ -77,19 +77,48 @@ static void run_fiber(void)
     run_chains(3, 10, end_chain);
 }
 
-/* Each fiber's stack is gone before the next allocation. */
+/* The stack is gone before the next allocation. */
+static void run_as_fiber(void (*function)(void), void *stack)
+{
+    ucontext_t fiber, home;
+    getcontext(&fiber);
+    fiber.uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_SIZE};
+    fiber.uc_link = &home;
+    makecontext(&fiber, function, 0);
+    swapcontext(&home, &fiber);
+    munmap(stack, STACK_SIZE);
+}
+
 static void fibers(void)
 {
     for (int i = 0; i < 100; i++) {
-        ucontext_t fiber, home;
-        getcontext(&fiber);
-        fiber.uc_stack = (stack_t){.ss_sp = map_stack(), .ss_size = STACK_SIZE};
-        fiber.uc_link = &home;
-        makecontext(&fiber, run_fiber, 0);
-        swapcontext(&home, &fiber);
-        munmap(fiber.uc_stack.ss_sp, STACK_SIZE);
+        run_as_fiber(run_fiber, map_stack());
         allocate();
     }
+}
+
+static char *segment;
+
+/* As programs that grow their stack on demand do it: only fp leads back from the segment. */
+__attribute__((naked, noinline)) static void follow_on(__attribute__((unused)) const struct link *link,
+                                                       __attribute__((unused)) char *top)
+{
+    __asm__("push %rbp; .cfi_adjust_cfa_offset 8; .cfi_offset %rbp, -16; mov %rsp, %rbp; .cfi_def_cfa_register %rbp;"
+            "mov %rsi, %rsp; call *(%rdi); leave; .cfi_def_cfa %rsp, 8; ret");
+}
+
+static void run_on_segment(void)
+{
+    follow_on((const struct link[]){{with_fp_a, 0}, {end_chain, 0}}, segment + STACK_SIZE);
+    __asm__ volatile("");
+}
+
+/* The inner frames are the same each time, while the stack that held the outer ones is gone. */
+static void segments(void)
+{
+    segment = mmap(NULL, 101 * (size_t)STACK_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (size_t i = 1; i <= 100; i++)
+        run_as_fiber(run_on_segment, segment + i * STACK_SIZE);
 }
 
 static void (*call_with_fp)(void (*function)(void), uintptr_t fp);
@@ -228,6 +257,7 @@ int main(int argc, char **argv)
         {"libc", libc},
         {"deep", deep},
         {"fibers", fibers},
+        {"segments", segments},
         {"generated", generated},
         {"handlers", handlers},
         {"jumps", jumps},
