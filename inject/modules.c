@@ -105,8 +105,8 @@ bool modules_are_all_hooked(void)
     uint64_t signals = process_lock();
     size_t loaded = 0, hooked = 0;
     if (process_page.generation)
-        FOR_EACH_LINK_MAP(map)
-    loaded += map->l_ld != NULL;
+        FOR_EACH_LINK_MAP (map)
+            loaded += map->l_ld != NULL;
     for (size_t i = 0; i < entry_count; i++)
         hooked += entries[i].map && entries[i].is_hooked;
     process_unlock(signals);
@@ -117,9 +117,9 @@ static struct entry *discover(uintptr_t address)
 {
     /* Another object may be unmapped though still listed, so only the one that must hold the address is read. */
     const struct link_map *holder = NULL;
-    FOR_EACH_LINK_MAP(map)
-    if (map->l_addr <= address && address < (uintptr_t)map->l_ld && (!holder || map->l_addr > holder->l_addr))
-        holder = map;
+    FOR_EACH_LINK_MAP (map)
+        if (map->l_addr <= address && address < (uintptr_t)map->l_ld && (!holder || map->l_addr > holder->l_addr))
+            holder = map;
     struct object object;
     if (!holder || find_entry(holder) || !object_init(&object, holder) || address < object.start)
         return NULL;

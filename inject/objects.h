@@ -22,9 +22,11 @@ struct object {
  * Goes through all namespaces, in the order of symbol lookup. The list must not lose entries meanwhile: hold the
  * loader's lock, or process_lock() while the loader's free is hooked.
  */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name to declare. */
 #define FOR_EACH_LINK_MAP(map)                                                                     \
     for (const struct r_debug *list_ = namespace_next(NULL); list_; list_ = namespace_next(list_)) \
         for (const struct link_map *map = list_->r_map; map; map = map->l_next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 const struct r_debug *namespace_next(const struct r_debug *previous);
 

@@ -41,11 +41,11 @@ static bool must_wait_for_loader(uint64_t loads)
     if (loads == loads_at_refusal)
         return false;
     struct object object;
-    FOR_EACH_LINK_MAP(map)
-    if (object_init(&object, map) && seems_to_be_loading(&object)) {
-        loads_at_refusal = loads;
-        return true;
-    }
+    FOR_EACH_LINK_MAP (map)
+        if (object_init(&object, map) && seems_to_be_loading(&object)) {
+            loads_at_refusal = loads;
+            return true;
+        }
     return false;
 }
 
@@ -204,31 +204,31 @@ static bool needs_hooking(struct object *object, const struct link_map *map, boo
 static void hook_objects(bool all_are_loaded)
 {
     struct object object;
-    FOR_EACH_LINK_MAP(map)
-    if (needs_hooking(&object, map, all_are_loaded)) {
-        if (object_is_this_library(&object))
-            allocator_code_add(object.start, object.end);
-        else
-            patch_definitions(&object, HOOK);
-    }
-    FOR_EACH_LINK_MAP(map)
-    if (needs_hooking(&object, map, all_are_loaded)) {
-        patch_slots(&object, HOOK);
-        modules_add_hooked(&object);
-    }
+    FOR_EACH_LINK_MAP (map)
+        if (needs_hooking(&object, map, all_are_loaded)) {
+            if (object_is_this_library(&object))
+                allocator_code_add(object.start, object.end);
+            else
+                patch_definitions(&object, HOOK);
+        }
+    FOR_EACH_LINK_MAP (map)
+        if (needs_hooking(&object, map, all_are_loaded)) {
+            patch_slots(&object, HOOK);
+            modules_add_hooked(&object);
+        }
 }
 
 static void unhook_objects(void)
 {
     struct object object;
-    FOR_EACH_LINK_MAP(map)
-    if (object_init(&object, map))
-        patch_definitions(&object, UNHOOK);
-    FOR_EACH_LINK_MAP(map)
-    if (object_init(&object, map)) {
-        patch_slots(&object, UNHOOK);
-        api_connect(&object, false);
-    }
+    FOR_EACH_LINK_MAP (map)
+        if (object_init(&object, map))
+            patch_definitions(&object, UNHOOK);
+    FOR_EACH_LINK_MAP (map)
+        if (object_init(&object, map)) {
+            patch_slots(&object, UNHOOK);
+            api_connect(&object, false);
+        }
     is_patched = false;
 }
 
