@@ -112,6 +112,7 @@ void safe_points_init(struct safe_points *points, const struct program *program,
         const struct module *module = &program->modules.items[i];
         if (module->role != ROLE_LIBC && module->role != ROLE_HOLDS_ALLOCATOR)
             continue;
+        points->needs_main_thread |= will_allocate && object_find_address(&module->object, "__tsan_init");
         points->allocator_is_mixed_in |= will_allocate && module->role == ROLE_HOLDS_ALLOCATOR;
         struct object_symbols symbols;
         object_symbols_init(&symbols, &module->object);
@@ -310,6 +311,9 @@ const char *safe_points_find_obstacle(const struct safe_points *points, const st
     pid_t own_id;
     if (!read_own_id(tracee, &own_id))
         return "it shares its thread-local state with another thread";
+    /* ThreadSanitizer has an idle thread of its own, on which its malloc crashes. */
+    if (points->needs_main_thread && tracee->id != tracee->process->pid)
+        return "only the main thread of a program under ThreadSanitizer is safe";
     const char *obstacle = check_locks(points, tracee, own_id);
     return obstacle ? obstacle : check_stack(points, tracee);
 }

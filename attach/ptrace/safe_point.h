@@ -18,6 +18,7 @@ struct safe_points {
     ARRAY(struct code_range) ranges;
     bool will_allocate;
     bool allocator_is_mixed_in; /* With other code, from which it cannot be told apart. */
+    bool needs_main_thread;
 };
 
 /*

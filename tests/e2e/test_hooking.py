@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import heapattach, report_json
+from harness import heapattach, report_json, run
 from hooking import ALLOCATORS, TRACE, library, record, record_calls, recording, start, sum_at, target, work
 
 
@@ -141,6 +141,15 @@ def test_a_librarys_pointer_to_free_is_followed_into_the_programs_copy(spawn):
 def test_the_hooks_stay_out_of_a_clock_that_allocates(spawn):
     process = start(spawn, target("plugin_user.c", library("plugin.c")), preload=library("clock.c"))
     assert record_calls(process) == pairs("malloc", "free", 503)
+
+
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+def test_a_program_under_a_sanitizer(spawn, sanitizer):
+    # Older sanitizers cannot cope with much address randomisation, and a container may forbid turning it off.
+    prefix = ["setarch", "-R"] if run("setarch", "-R", "true", status=None).returncode == 0 else []
+    process = start(spawn, *prefix, target("known.c", f"-fsanitize={sanitizer}"), 2)
+    for _ in range(2):
+        assert sum_at(record(process), "make_node", "leaked_bytes") == (28800,)
 
 
 def test_a_static_allocator_is_said_and_gives_no_verdict(spawn):
