@@ -25,8 +25,8 @@ void screen_set_up(bool color)
     styles[STYLE_DIM] = A_DIM;
     if (!color || start_color() == ERR || use_default_colors() == ERR)
         return;
-    for (short style = STYLE_BAD; style <= STYLE_PLACE; style++)
-        if (init_pair(style, colors[style], -1) == OK)
+    for (int style = STYLE_BAD; style <= STYLE_PLACE; style++)
+        if (init_pair((short)style, colors[style], -1) == OK)
             styles[style] |= COLOR_PAIR(style);
 }
 

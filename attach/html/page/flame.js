@@ -134,9 +134,6 @@ const flame = (() => {
         fill(byId("flame-hint"), explain(isWhole));
         byId("unzoom").hidden = top.depth === 0;
         select(top.weight ? top : null);
-        // A scroll bar has come or gone.
-        if (box.clientWidth < width)
-            draw();
     }
 
     function select(node) {

@@ -11,7 +11,7 @@ const basename = path => path.slice(path.lastIndexOf("/") + 1);
 function printable(text) {
     // eslint-disable-next-line no-control-regex
     return text.replace(/[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g,
-        character => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`);
+        character => `\\${character > "\xff" ? "u" : "x"}${character.charCodeAt(0).toString(16).padStart(2, "0")}`);
 }
 
 // Replaces the children. Lists are flattened, and what is false, null or empty is left out.

@@ -34,6 +34,7 @@ function setRange(range) {
     measure();
     timeline.showRange(range);
     drawTotals();
+    drawSuspects();
     drawViews();
 }
 
@@ -97,4 +98,3 @@ timeline.draw();
 // Where nothing leaked, the peak is what there is to see.
 const hasLeaks = isDiff || entries.some(entry => entry.whole.leaked_bytes);
 setMetric(state.metric === METRICS[0] && !hasLeaks ? METRICS[2] : state.metric);
-performance.mark("drawn");

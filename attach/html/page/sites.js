@@ -134,8 +134,8 @@ const siteTable = (() => {
         const pruned = (sites.get(-1) || []).filter(entry => entry.isMatch);
         const prunedCount = sum(entries, entry => entry.pruned);
         fill(byId("sites-hint"), `${plural(groups.length, "site")}. Click one for its stacks.`, prunedCount > 0 &&
-            ` To keep this page small, the least ${formatCount(prunedCount)} of ${plural(stackCount, "stack")} are ` +
-            "summed, and searched only by their sites.");
+            ` To keep this page small, the smallest ${formatCount(prunedCount)} of ${plural(stackCount, "stack")} ` +
+            "are summed, and searched only by their sites.");
         fill(box, groups.length + pruned.length === 0 ?
             element("p.empty", state.search ? "No stack matches." : "Nothing to list.") :
             element("table", element("thead", element("tr", heading("Site"), element("th", !isDiff && "Trend"),

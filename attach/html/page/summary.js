@@ -6,6 +6,7 @@
 "use strict";
 
 const MOST_TRACES = 4, MOST_SUSPECTS = 5;
+let mostRising = 0; // Once the user has asked for more.
 
 const changeClass = value => value > 0 ? "bad" : value < 0 ? "good" : "dim";
 
@@ -127,7 +128,11 @@ function drawSuspects() {
     const rising = ranked.filter(isRising), others = ranked.filter(entry => !isRising(entry));
     const list = (items, count) => items.slice(0, count).map(entry => suspect(entry, metric));
     // Many small leaks must not hide the largest holders.
-    const shown = Math.min(rising.length, MOST_SUSPECTS - Math.min(others.length, 2));
+    const shown = Math.min(rising.length, mostRising || MOST_SUSPECTS - Math.min(others.length, 2));
+    const showMore = () => {
+        mostRising = shown + 50;
+        drawSuspects();
+    };
     if (isDiff) {
         fill(byId("suspects-title"), `Largest changes: ${metric.label.toLowerCase()}`);
         fill(byId("suspects"), ranked.length ? list(ranked, MOST_SUSPECTS) : element("p.empty", "No stack changed."));
@@ -137,8 +142,10 @@ function drawSuspects() {
     const where = isDoubtful || isSampled ? " in what was recorded" : "";
     const verdict = ranked.length ? `No stack keeps rising${where}.` : `Nothing leaked${where}.`;
     fill(byId("suspects-title"), "Keeps rising",
-        rising.length > shown && element("span.hint", ` the largest ${shown} of ${formatCount(rising.length)} stacks`));
+        state.range && element("span.hint", "over the whole recording"),
+        rising.length > shown && button("plain.hint.link", showMore, `${formatCount(rising.length - shown)} more`));
     byId("suspects-title").classList.toggle("bad", shown > 0);
     fill(byId("suspects"), shown ? list(rising, shown) : element("p.dim", verdict), others.length > 0 &&
-        [element("h2.second", "Not freed, but not rising"), list(others, MOST_SUSPECTS - Math.max(shown, 1))]);
+        [element("h2.second", "Not freed, but not rising"),
+            list(others, Math.max(MOST_SUSPECTS - (shown || 1), 2))]);
 }

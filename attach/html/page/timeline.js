@@ -1,13 +1,14 @@
 // Live bytes over time, with the largest stacks as bands, and the choosing of a range.
 /* global d3, byId, element, fill, button, printable, tooltip, formatSize, formatTime, trimZeros, overview, isDiff,
-   state, entries, edges, framesOf, siteOf, placeOf, liveOf, liveAreaOf, revealEntry, setRange */
+   sum, state, entries, edges, framesOf, siteOf, placeOf, liveOf, liveAreaOf, revealEntry, setRange */
 /* exported timeline */
 "use strict";
 
 const timeline = (() => {
     const COLORS = ["#e8743b", "#3f8fdd", "#2fae7c", "#a673dd", "#e0b12c", "#dd6299"];
     const HEIGHT = 220, MARGIN = {top: 18, right: 62, bottom: 22, left: 62}, LETTER_WIDTH = 7;
-    const SIZE_STEPS = [1, 1.5, 2, 3, 4, 5, 6, 8, 10, 15, 20, 25, 30, 40, 50, 60, 80, 100, 128, 192, 256, 384, 512];
+    const SIZE_STEPS = [1, 1.5, 2, 3, 4, 5, 6, 8, 10,
+        15, 20, 25, 30, 40, 50, 60, 80, 100, 150, 200, 256, 512, 768, 1024];
     const box = byId("timeline"), last = edges.length - 1;
     const x = d3.scale.linear();
     let svg, dragStart = null;
@@ -29,9 +30,10 @@ const timeline = (() => {
     function chooseBands() {
         if (isDiff)
             return [];
-        const top = entries.filter(entry => !entry.pruned).map(entry => ({entry, size: liveAreaOf(entry)}))
-            .filter(band => band.size > 0).sort((a, b) => b.size - a.size).slice(0, COLORS.length)
-            .filter((band, _, [largest]) => band.size > largest.size / 500).map(band => band.entry);
+        const sized = entries.map(entry => ({entry, size: liveAreaOf(entry)}));
+        const thinnest = sum(sized, band => band.size) / 200;
+        const top = sized.filter(band => !band.entry.pruned && band.size > thinnest).sort((a, b) => b.size - a.size)
+            .slice(0, COLORS.length).map(band => band.entry);
         return top.map((entry, i) => ({entry, label: labelOf(entry, top), color: COLORS[i], values: liveOf(entry)}));
     }
 
@@ -52,7 +54,7 @@ const timeline = (() => {
 
     // Round in powers of 1024, as the labels are.
     function sizeScale(top) {
-        const unit = 1024 ** Math.floor(Math.log2(Math.max(top / 2, 1)) / 10);
+        const unit = 1024 ** Math.floor(Math.log2(Math.max(top / 4, 1)) / 10);
         const step = unit * SIZE_STEPS.find(value => 4 * value * unit >= top);
         const scale = d3.scale.linear().domain([0, 4 * step]).range([HEIGHT - MARGIN.bottom, MARGIN.top]);
         return Object.assign(scale, {steps: d3.range(5).map(i => i * step)});
@@ -138,7 +140,7 @@ const timeline = (() => {
 
         fill(byId("legend"),
             bands.map(band => button("plain.clip", () => revealEntry(band.entry), swatch(band.color), band.label)),
-            element("span", swatch(REST), isDiff ? "after" : "other stacks"),
+            element("span", swatch(REST), isDiff ? "after" : bands.length ? "other stacks" : "all stacks"),
             hasSpikes && element("span", swatch(SPIKES), "brief peaks"),
             dashed.length > 0 && element("span", swatch(), isDiff ? "before" : sharesAxis ? "RSS" : "RSS, right axis"));
     }
