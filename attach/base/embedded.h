@@ -4,6 +4,6 @@
 #include <stddef.h>
 
 /* Declares NAME, the file's bytes with a NUL after them, and NAME_size, which leaves that NUL out. */
-#define EMBEDDED_FILE(name)   \
-    extern const char name[]; \
+#define EMBEDDED_FILE(name)    \
+    extern const char(name)[]; \
     extern const size_t name##_size

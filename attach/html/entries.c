@@ -18,6 +18,9 @@ struct entry {
     double importance;
     bool is_listed;
     uint32_t place; /* Among the page's entries: its own if it is listed, else its remainder's. */
+
+    /* Of a site: its stacks that are not listed yet, and the room kept for their remainder. */
+    size_t waiting, reserve;
 };
 
 typedef ARRAY(struct entry) entry_list;
@@ -53,7 +56,7 @@ static void entry_clear(struct entry *entry)
 {
     free(entry->points.items);
     free(entry->hidden_points.items);
-    *entry = (struct entry){.stack = entry->stack, .site = entry->site, .is_listed = entry->is_listed};
+    *entry = (struct entry){.stack = entry->stack, .site = entry->site};
 }
 
 static void collect(struct packing *packing, const struct result *before)
@@ -185,11 +188,15 @@ static size_t choose_sites(struct packing *packing, size_t budget)
     FILE *trial = xchecked(open_memstream(&text, &size));
     struct entry **ranked = rank(&packing->sites);
     for (size_t i = 0; i < packing->sites.count; i++) {
-        if (i < MOST_SITES && (size_t)ftell(trial) + tables_size(&packing->tables) < budget) {
-            ranked[i]->is_listed = true;
-            write_entry(packing, trial, ranked[i], SITE_ONLY);
-        }
-        entry_clear(ranked[i]);
+        struct entry *site = ranked[i];
+        size_t used = (size_t)ftell(trial), stack_count = site->stack_count;
+        bool fits = i < MOST_SITES && used + tables_size(&packing->tables) < budget;
+        if (fits)
+            write_entry(packing, trial, site, SITE_ONLY);
+        entry_clear(site);
+        site->is_listed = fits;
+        site->waiting = stack_count;
+        site->reserve = (size_t)ftell(trial) - used;
     }
     fclose(trial);
     free(text);
@@ -203,12 +210,15 @@ static void list_stacks(struct packing *packing, size_t budget)
     struct entry rest = {0};
     for (size_t i = 0; i < packing->stacks.count; i++) {
         struct entry *stack = ranked[i], *site = &packing->sites.items[stack->site];
-        stack->is_listed = site->is_listed && packing->written_count < MOST_STACKS &&
+        /* A site is in the page whole or not at all. */
+        stack->is_listed = (site->is_listed || site->waiting == 1) && packing->written_count < MOST_STACKS &&
                            table_text_size(&packing->written) + tables_size(&packing->tables) < budget;
-        if (stack->is_listed)
+        if (stack->is_listed) {
             stack->place = list_entry(packing, stack, WHOLE_STACK);
-        else
+            budget += --site->waiting ? 0 : site->reserve;
+        } else {
             entry_add(site->is_listed ? site : &rest, stack);
+        }
     }
     if (rest.stack_count)
         rest.place = list_entry(packing, &rest, NO_FRAMES);

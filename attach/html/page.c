@@ -1,6 +1,7 @@
 #include "attach/html/page.h"
 
 #include "attach/base/embedded.h"
+#include "attach/base/units.h"
 #include "attach/html/entries.h"
 #include "attach/output/json_values.h"
 
@@ -22,11 +23,48 @@ EMBEDDED_FILE(main_js);
 
 /* The page's code takes about 300 kB of the 5 MB that it may have. */
 enum { DATA_BUDGET = 4400 * 1000, LEAST_ENTRIES_BUDGET = 1000 * 1000 };
+enum { MOST_THREADS = 100, MOST_MARKS = 1000 };
 
 static void add_filters(json_t *filters, const char *label, struct text_list values)
 {
     for (size_t i = 0; i < values.count; i++)
         json_array_append_new(filters, json_pack("[so]", label, json_of_text(values.items[i])));
+}
+
+/* The busiest threads, and one that sums the others. */
+static json_t *json_of_threads(const struct result *result)
+{
+    json_t *threads = json_array();
+    struct figures others = {0};
+    struct rows rows;
+    rows_init(&rows, result, NULL, GROUP_BY_THREAD, NULL);
+    rows_rank(&rows, METRIC_ALLOCATIONS, RANK_LARGEST);
+    for (size_t i = MOST_THREADS; i < rows.list.count; i++)
+        figures_add(&others, &rows.list.items[i].figures);
+    for (size_t i = 0; i < rows.list.count && i <= MOST_THREADS; i++) {
+        const struct row *row = &rows.list.items[i];
+        json_t *thread = json_of_figures(i < MOST_THREADS ? &row->figures : &others, false);
+        json_object_set_new(thread, "name",
+                            i < MOST_THREADS ? json_of_text(catalog_string(result->catalog, row->thread))
+                                             : json_sprintf("(%s others)", units_count(rows.list.count - i).text));
+        json_array_append_new(threads, thread);
+    }
+    rows_deinit(&rows);
+    return threads;
+}
+
+/* Keeps an even spread of each trace's marks. */
+static void thin_out_marks(json_t *traces)
+{
+    size_t most = MAX(MOST_MARKS / json_array_size(traces), 1);
+    for (size_t i = 0; i < json_array_size(traces); i++) {
+        json_t *trace = json_array_get(traces, i), *marks = json_object_get(trace, "marks"), *kept = json_array();
+        size_t count = json_array_size(marks), kept_count = MIN(count, most);
+        for (size_t j = 0; j < kept_count; j++)
+            json_array_append(kept, json_array_get(marks, j * count / kept_count));
+        json_object_set_new(trace, "mark_count", json_integer((json_int_t)count));
+        json_object_set_new(trace, "marks", kept);
+    }
 }
 
 static json_t *json_of_result(const struct result *result)
@@ -35,6 +73,8 @@ static json_t *json_of_result(const struct result *result)
         return json_null();
     json_t *object = json_of_overview(result);
     json_object_update_new(object, json_of_distributions(result));
+    json_object_set_new(object, "threads", json_of_threads(result));
+    thin_out_marks(json_object_get(object, "traces"));
     json_object_set_new(object, "bucket_ms", json_integer((json_int_t)result->timeline.bucket_ms));
     json_object_set_new(object, "recorded_growth", json_integer(result->recorded_growth));
     json_object_set_new(object, "is_doubtful", json_boolean(caveats_are_grave(result)));

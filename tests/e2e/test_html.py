@@ -313,8 +313,8 @@ def test_with_too_many_lifetimes_a_range_says_what_it_counts_as_leaked(show):
     generator, recording = random.Random(4), Recording()
     doomed = [[] for _ in range(120)]
     for tick, blocks in enumerate(doomed):
-        for _ in range(900):
-            block = recording.allocate(f"site{generator.randrange(300)} main", generator.randrange(1 << 35))
+        for _ in range(1500):
+            block = recording.allocate(f"site{generator.randrange(200)} main", generator.randrange(1 << 35))
             generator.choice(doomed[tick:] + [[]]).append(block)
         for block in blocks:
             recording.free(block)
@@ -326,6 +326,20 @@ def test_with_too_many_lifetimes_a_range_says_what_it_counts_as_leaked(show):
     longer, shorter = (report_json(trace, "--top", "1", "--since", time)["totals"] for time in (since, until))
     assert page.totals()["leaked_bytes"] == longer["leaked_bytes"] - shorter["leaked_bytes"]
     assert "never freed" in page.text(".total[data-metric=leaked_bytes]")
+
+
+def test_countless_threads_and_marks_keep_the_page_small(show):
+    recording = Recording()
+    for number in range(20_000):
+        recording.allocate("keep main", 10, thread=f"worker {number}")
+        recording.tick()
+        recording.mark(f"request {number} " + "x" * 200)
+    recording.allocate("keep main", 5, thread="worker 777")
+    page = show("report", recording.save())
+    assert Path("page0.html").stat().st_size < 1_000_000
+    rows = page.each("#threads tbody tr", "[...node.children].map(cell => cell.textContent)")
+    assert rows[:2] == [["(19,900 others)", "19,900", "194 KiB", "194 KiB"], ["worker 777", "2", "15 B", "15 B"]]
+    assert "1,000 of 20,000 marks" in page.text("#timeline-hint")
 
 
 def test_estimates_are_marked_as_such(show):

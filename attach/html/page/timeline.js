@@ -1,6 +1,7 @@
 // Live bytes over time, with the largest stacks as bands, and the choosing of a range.
 /* global d3, byId, element, fill, button, printable, tooltip, formatSize, formatTime, trimZeros, overview, isDiff,
-   sum, state, entries, edges, framesOf, siteOf, placeOf, liveOf, liveAreaOf, revealEntry, setRange */
+   formatCount, sum, state, entries, edges, framesOf, siteOf, placeOf, liveOf, liveAreaOf,
+   revealEntry, setRange */
 /* exported timeline */
 "use strict";
 
@@ -182,6 +183,10 @@ const timeline = (() => {
         tooltip.hide();
     };
     byId("timeline-hint").hidden = isDiff;
+    const keptMarks = sum(overview.result.traces, trace => trace.marks.length);
+    const allMarks = sum(overview.result.traces, trace => trace.mark_count);
+    if (keptMarks < allMarks)
+        byId("timeline-hint").append(`. The page has ${formatCount(keptMarks)} of ${formatCount(allMarks)} marks`);
     if (overview.is_mappings)
         fill(byId("timeline-title"), "Mapped bytes over time");
     if (isDiff) {
