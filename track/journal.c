@@ -58,6 +58,8 @@ static void start_tick(void *context, const char *label)
     struct journal *journal = context;
     journal->merge.sink->end_tick(journal->merge.sink);
     uint64_t lost = journal->merge.channel->lost;
+    if (lost >> 56)
+        journal->merge.failure = MERGE_CORRUPT;
     if (lost > journal->lost && !journal->merge.failure) {
         fd_writer_line(&journal->out, "#L %x", lost - journal->lost);
         journal->lost = lost;

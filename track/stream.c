@@ -6,6 +6,7 @@
 #define OUT_OF_MEMORY "the recorder ran out of memory"
 
 enum {
+    SIZE_BITS = 48, /* More than any block or mapping needs. */
     MAX_RELEASING = 4 * MAX_THREADS,
     /* Waking a waiting thread for every chunk would have it sleep again at once. */
     CHUNKS_BETWEEN_WAKES = 128,
@@ -88,7 +89,7 @@ static void begin_release(struct merge *merge, const struct event *event)
 
 ALWAYS_INLINE void add_with_stack(struct merge *merge, const struct stream *stream, struct event event)
 {
-    if (UNLIKELY(!stream->stack.depth || !event.address || event.size >> 56)) {
+    if (UNLIKELY(!stream->stack.depth || !event.address || event.size >> SIZE_BITS)) {
         merge->failure = MERGE_CORRUPT;
     } else if (UNLIKELY(!(event.node = stack_tree_find(&merge->tree, &stream->stack)))) {
         merge->failure = OUT_OF_MEMORY;
@@ -196,6 +197,9 @@ __attribute__((noinline)) static size_t read_rare(struct merge *merge, struct st
         return 2;
     }
     case RECORD_RELEASING:
+        /* No call can release that much, so this one will fail. */
+        if (event.size >> SIZE_BITS)
+            return 1;
         event.type = event.size ? EVENT_UNMAP : EVENT_FREE;
         begin_release(merge, &event);
         return 1;
@@ -205,6 +209,8 @@ __attribute__((noinline)) static size_t read_rare(struct merge *merge, struct st
         return 0;
     case RECORD_THREAD: {
         char name[THREAD_NAME_SIZE + 1] = {0};
+        if (value > INT32_MAX)
+            break;
         memcpy(name, rest, THREAD_NAME_SIZE);
         merge_flush_batch(merge);
         merge->sink->thread(merge->sink, stream->slot, (uint32_t)value, name);
