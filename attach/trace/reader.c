@@ -155,6 +155,10 @@ static bool parse_line(struct reader *reader, bool *is_event)
     const struct line_type *type = take_type(reader);
     if (!type && !reader->file_version)
         return reader_reject_as_foreign(reader);
+    if (!type && *line == 's' && reader->trace.facts.kind == TRACE_RAW && !reader->trace.facts.from_heaptrack) {
+        error_set(reader->error, "this raw trace has been through heaptrack_interpret");
+        return error_set_remedy(reader->error, "give heapattach the raw trace itself");
+    }
     if (!type)
         return *line == '#' || error_set(reader->error, "no line of a trace begins like this one");
     if (reader->has_ended && strcmp(type->tag, "#") != 0 && strcmp(type->tag, "v") != 0)

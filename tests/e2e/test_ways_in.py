@@ -56,6 +56,7 @@ def test_heaptrack_interprets_raw_traces_silently_with_equal_totals(way):
     totals = report_json("t")["totals"]
     assert all(re.match(r"heaptrack stats:|\t", line) for line in result.stderr.splitlines())
     Path("interpreted").write_text(result.stdout)
+    assert "raw trace itself" in heapattach("report", "interpreted", status=3).stderr
     printed = run("heaptrack_print", "--print-leaks=1", "interpreted")
     assert printed.stderr == "" and "site_leak" in printed.stdout
     assert f"calls to allocation functions: {totals['allocations']} " in printed.stdout
