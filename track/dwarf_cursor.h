@@ -45,7 +45,7 @@ static inline uint64_t cursor_unsigned(struct cursor *cursor, size_t size)
 {
     uint64_t value = 0;
     struct cursor bytes = cursor_take(cursor, size);
-    if (!bytes.failed)
+    if (bytes.at)
         __builtin_memcpy(&value, (const void *)bytes.at, size);
     return value;
 }

@@ -5,7 +5,7 @@
 #include "track/sink.h"
 #include "track/stack_tree.h"
 
-enum { MERGE_BATCH = 256 };
+enum { MERGE_BATCH = 512 };
 
 struct merge_listener {
     /* May correct the module's path. The target waits for this, so the module is still mapped. */

@@ -33,18 +33,23 @@ ALWAYS_INLINE uint64_t load(const uint64_t *word)
     return *(const volatile uint64_t *)word;
 }
 
-ALWAYS_INLINE struct event event_of(const struct stream *stream, enum event_type type, uint64_t word, uint64_t size)
+ALWAYS_INLINE uint64_t address_in(uint64_t word)
 {
-    uint8_t call = word >> RECORD_CALL_SHIFT & 31;
-    return (struct event){
-        .address = word >> RECORD_VALUE_SHIFT | (call == CALL_POOL ? POOL_ADDRESS_BIT : 0),
-        .size = size,
-        .stamp = stream->stamp,
-        .slot = stream->slot,
-        .cpu = stream->cpu,
-        .type = (uint8_t)type,
-        .call = call,
-    };
+    return word >> RECORD_VALUE_SHIFT | ((word >> RECORD_CALL_SHIFT & 31) == CALL_POOL ? POOL_ADDRESS_BIT : 0);
+}
+
+/* Field by field and in place: copying a structure that was just built stalls the CPU. */
+ALWAYS_INLINE struct event *fill_event(struct event *event, const struct stream *stream, enum event_type type,
+                                       uint64_t word, uint64_t size)
+{
+    event->address = address_in(word);
+    event->size = size;
+    event->stamp = stream->stamp;
+    event->slot = stream->slot;
+    event->cpu = stream->cpu;
+    event->type = (uint8_t)type;
+    event->call = word >> RECORD_CALL_SHIFT & 31;
+    return event;
 }
 
 static void settle_release(struct merge *merge, size_t index, bool happened)
@@ -87,17 +92,24 @@ static void begin_release(struct merge *merge, const struct event *event)
         merge->releasing[merge->releasing_count++] = *event;
 }
 
-ALWAYS_INLINE void add_with_stack(struct merge *merge, const struct stream *stream, struct event event)
+/* Returns NULL on failure. */
+ALWAYS_INLINE struct event *add_with_stack(struct merge *merge, const struct stream *stream, enum event_type type,
+                                           uint64_t word, uint64_t size)
 {
-    if (UNLIKELY(!stream->stack.depth || !event.address || event.size >> SIZE_BITS)) {
+    if (UNLIKELY(!stream->stack.depth || !address_in(word) || size >> SIZE_BITS)) {
         merge->failure = MERGE_CORRUPT;
-    } else if (UNLIKELY(!(event.node = stack_tree_find(&merge->tree, &stream->stack)))) {
-        merge->failure = OUT_OF_MEMORY;
-    } else {
-        if (UNLIKELY(merge->releasing_count))
-            settle_reused(merge, &(struct event){.type = event.type, .address = event.address, .size = event.size});
-        *add_event(merge) = event;
+        return NULL;
     }
+    uint32_t node = stack_tree_find(&merge->tree, &stream->stack);
+    if (UNLIKELY(!node)) {
+        merge->failure = OUT_OF_MEMORY;
+        return NULL;
+    }
+    if (UNLIKELY(merge->releasing_count))
+        settle_reused(merge, &(struct event){.type = (uint8_t)type, .address = address_in(word), .size = size});
+    struct event *event = fill_event(add_event(merge), stream, type, word, size);
+    event->node = node;
+    return event;
 }
 
 ALWAYS_INLINE size_t read_frames(struct merge *merge, struct thread_stack *stack, const uint64_t *ips, uint64_t value,
@@ -186,14 +198,16 @@ __attribute__((noinline)) static size_t read_rare(struct merge *merge, struct st
                                                   const uint64_t *rest, size_t room)
 {
     uint64_t value = word >> RECORD_VALUE_SHIFT;
-    struct event event = event_of(stream, EVENT_FREE, word, load(rest));
+    struct event event = {0};
+    fill_event(&event, stream, EVENT_FREE, word, load(rest));
     switch (word & 15) {
     case RECORD_MAP: {
         uint64_t mode = load(rest + 1);
-        event.type = EVENT_MAP;
-        event.protection = (uint8_t)mode;
-        event.flags = (uint32_t)(mode >> 32);
-        add_with_stack(merge, stream, event);
+        struct event *mapping = add_with_stack(merge, stream, EVENT_MAP, word, event.size);
+        if (mapping) {
+            mapping->protection = (uint8_t)mode;
+            mapping->flags = (uint32_t)(mode >> 32);
+        }
         return 2;
     }
     case RECORD_RELEASING:
@@ -253,13 +267,13 @@ void stream_read(struct merge *merge, struct stream *stream, uint64_t last_stamp
         __builtin_prefetch(rest + PREFETCH_WORDS);
         switch (word & 15) {
         case RECORD_FREE:
-            *add_event(merge) = event_of(stream, EVENT_FREE, word, 0);
+            fill_event(add_event(merge), stream, EVENT_FREE, word, 0);
             break;
         case RECORD_FRAMES:
             position += read_frames(merge, &stream->stack, rest, word >> RECORD_VALUE_SHIFT, chunk_end - position);
             break;
         case RECORD_ALLOCATE:
-            add_with_stack(merge, stream, event_of(stream, EVENT_ALLOCATE, word, load(rest)));
+            add_with_stack(merge, stream, EVENT_ALLOCATE, word, load(rest));
             position++;
             break;
         case RECORD_STAMP: {

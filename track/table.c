@@ -4,9 +4,25 @@
 
 enum {
     ENTRIES_PER_PAGE = PAGE_BYTES / sizeof(struct table_entry),
+    ENTRIES_PER_HUGE_PAGE = HUGE_PAGE_BYTES / sizeof(struct table_entry),
     /* Up to here a table stays sparse, which saves mispredicted probes. Beyond, memory matters more. */
     SPARSE_CAPACITY = 16384,
 };
+
+/* A large table lies on huge pages, since walking the page tables costs more than the rest of a lookup. */
+static struct table_entry *map_entries(size_t size)
+{
+    if (size < HUGE_PAGE_BYTES)
+        return pages_map(size);
+    char *pages = pages_map(size + HUGE_PAGE_BYTES);
+    if (!pages)
+        return NULL;
+    size_t gap = -(uintptr_t)pages % HUGE_PAGE_BYTES;
+    pages_unmap(pages, gap);
+    pages_unmap(pages + gap + size, HUGE_PAGE_BYTES - gap);
+    SYSCALL(SYS_madvise, pages + gap, size, MADV_HUGEPAGE);
+    return (struct table_entry *)(pages + gap);
+}
 
 void table_deinit(struct table *table)
 {
@@ -17,15 +33,16 @@ void table_deinit(struct table *table)
 bool table_grow(struct table *table)
 {
     size_t capacity = (table->capacity * 3 / 2 / ENTRIES_PER_PAGE + 1) * ENTRIES_PER_PAGE;
+    if (capacity > SPARSE_CAPACITY && capacity < ENTRIES_PER_HUGE_PAGE)
+        capacity = ENTRIES_PER_HUGE_PAGE;
     struct table grown = {
-        .entries = pages_map(capacity * sizeof *table->entries),
+        .entries = map_entries(capacity * sizeof *table->entries),
         .capacity = capacity,
         .count = table->count,
         .limit = capacity <= SPARSE_CAPACITY ? capacity / 4 : capacity * 7 / 10,
     };
     if (!grown.entries)
         return false;
-    SYSCALL(SYS_madvise, grown.entries, capacity * sizeof *table->entries, MADV_HUGEPAGE);
     for (size_t i = 0; i < table->capacity; i++)
         if (table->entries[i].key)
             *table_probe(&grown, table->entries[i].key) = table->entries[i];

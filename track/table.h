@@ -45,7 +45,10 @@ static inline struct table_entry *table_probe(const struct table *table, uint64_
 
 static inline void table_prefetch(const struct table *table, uint64_t key)
 {
-    __builtin_prefetch((const void *)((uintptr_t)table->entries + table_home(table, key) * sizeof *table->entries));
+    /* A probe or a removal often runs on into the next cache line. */
+    uintptr_t home = (uintptr_t)table->entries + table_home(table, key) * sizeof *table->entries;
+    __builtin_prefetch((const void *)home);
+    __builtin_prefetch((const void *)(home + 3 * sizeof *table->entries));
 }
 
 /* An entry is valid until the next insertion or removal. */

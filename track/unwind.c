@@ -5,6 +5,8 @@ enum {
     MAX_STACK_SIZE = 64 << 20,
     MAX_GUESSED_FRAME_SIZE = 1 << 20,
     HINT_COUNT = 512,
+    MAX_HOP = 6,
+    WALKS_BEFORE_HOPPING = 24,
 };
 
 /* Where a frame pointer that unwinding relied on was saved, and its value. */
@@ -346,8 +348,59 @@ __attribute__((noinline)) static void walk_with_fp(struct unwinder *unwinder, ui
         walk_anywhere(unwinder, ip, sp, fp);
 }
 
+/* A hot loop allocates a few calls away from one frame, which then becomes the anchor. */
+ALWAYS_INLINE void watch_for_anchor(struct unwinder *unwinder)
+{
+    uint32_t anchor = unwinder->anchor < unwinder->kept ? unwinder->anchor : unwinder->kept;
+    bool is_near = unwinder->count - anchor <= MAX_HOP;
+    unwinder->anchor = is_near ? anchor : unwinder->kept;
+    unwinder->walks_near_anchor = is_near ? unwinder->walks_near_anchor + 1 : 0;
+}
+
+__attribute__((noinline)) static void walk_and_remember(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp,
+                                                        uintptr_t fp)
+{
+    if (unwinder->expects_fp || !unwinder->reusable_count || !walk_stack(unwinder, ip, sp, NULL, REACH_WITHOUT_FP)) {
+        unwinder->walks_near_anchor = 0;
+        walk_with_fp(unwinder, ip, sp, fp);
+    } else {
+        watch_for_anchor(unwinder);
+    }
+}
+
+/* Walks straight to the anchor. It looks for no other frame on the way, and remembers none for the next walk. */
+ALWAYS_INLINE bool hop_to_anchor(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp)
+{
+    size_t anchor = unwinder->anchor, count = 0;
+    struct frame *frame = &unwinder->frames[anchor];
+    uintptr_t ips[MAX_HOP];
+    const uintptr_t anchor_sp = frame->sp;
+    if (anchor > unwinder->reusable_count || sp < unwinder->stack_low || anchor + MAX_HOP > unwinder->depth)
+        return false;
+    for (; sp < anchor_sp; count++) {
+        unwind_rule rule = rule_cache_find(ip);
+        sp += RULE_OFFSET(rule);
+        if (UNLIKELY(RULE_KIND(rule) != RULE_FROM_SP || sp > anchor_sp || count == MAX_HOP))
+            return false;
+        ips[count] = ip;
+        ip = ((const uintptr_t *)sp)[-1];
+    }
+    if (UNLIKELY(sp != anchor_sp || ip != frame->ip || unwinder->needs[anchor].needs_own_fp ||
+                 find_change(unwinder, anchor)))
+        return false;
+    unwinder->reusable_count = unwinder->kept = (uint32_t)anchor;
+    unwinder->count = (uint32_t)(anchor + count);
+    while (count--)
+        (++frame)->ip = ips[count];
+    return true;
+}
+
 void unwinder_walk(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintptr_t fp)
 {
-    if (unwinder->expects_fp || !unwinder->reusable_count || !walk_stack(unwinder, ip, sp, NULL, REACH_WITHOUT_FP))
-        walk_with_fp(unwinder, ip, sp, fp);
+    if (unwinder->walks_near_anchor >= WALKS_BEFORE_HOPPING) {
+        if (LIKELY(hop_to_anchor(unwinder, ip, sp)))
+            return;
+        unwinder->walks_near_anchor = 0;
+    }
+    walk_and_remember(unwinder, ip, sp, fp);
 }

@@ -21,6 +21,7 @@ struct unwinder {
     uint32_t reusable_count;
     uint32_t depth;
     uint32_t outermost; /* The first real frame: 2 in a cut stack. */
+    uint32_t anchor, walks_near_anchor;
     bool passed_signal_frame;
     bool expects_fp; /* The latest walk needed it. */
 

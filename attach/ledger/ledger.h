@@ -4,7 +4,7 @@
 #include "attach/base/memory.h"
 #include "track/table.h"
 
-enum { LEDGER_SHARD_BITS = 4 };
+enum { LEDGER_SHARD_BITS = 3 };
 
 /* All zeroes is an empty ledger. Shards grow one by one, so growth neither stalls the caller nor doubles its memory. */
 struct ledger {

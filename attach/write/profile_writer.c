@@ -139,9 +139,17 @@ __attribute__((noinline)) static void change_mappings(struct profile_writer *wri
     write_mapping_change(writer, &origin, (struct change){.allocations = 1, .bytes = event->size});
 }
 
+ALWAYS_INLINE void prefetch(struct profile_writer *writer, const struct event *event)
+{
+    ledger_prefetch(&writer->ledger, event->address);
+    if (event->type == EVENT_ALLOCATE)
+        table_prefetch(&writer->kinds.index,
+                       kind_key(event->node, writer->threads[event->slot].number, event->size, 1));
+}
+
 ALWAYS_INLINE void take_events(struct profile_writer *writer, const struct event *events, size_t count, bool is_summary)
 {
-    enum { PREFETCH_DISTANCE = 32 };
+    enum { PREFETCH_DISTANCE = 16 };
     /* An allocation takes two lines when it reveals a missed free. */
     if (writer->lines.count + 2 * count > MAX_HELD_LINES || kinds_need_sweep(&writer->kinds)) {
         event_lines_write(&writer->lines, &writer->kinds, writer->out);
@@ -149,10 +157,10 @@ ALWAYS_INLINE void take_events(struct profile_writer *writer, const struct event
             kinds_sweep(&writer->kinds);
     }
     for (size_t i = 0; i < count && i < PREFETCH_DISTANCE; i++)
-        ledger_prefetch(&writer->ledger, events[i].address);
+        prefetch(writer, &events[i]);
     for (const struct event *event = events, *end = events + count; event < end; event++) {
         if (end - event > PREFETCH_DISTANCE)
-            ledger_prefetch(&writer->ledger, event[PREFETCH_DISTANCE].address);
+            prefetch(writer, &event[PREFETCH_DISTANCE]);
         if (event->type == EVENT_ALLOCATE)
             allocate(writer, event, is_summary);
         else if (LIKELY(event->type == EVENT_FREE))

@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/statvfs.h>
 
 #define FLUSH_INTERVAL (250 * MILLISECOND)
@@ -17,6 +18,7 @@ enum {
     DISK_RESERVE = 256 << 20,
     /* Within this distance of a limit, the file's size is kept exact. */
     NEAR_LIMIT = 1 << 20,
+    NICENESS = 10,
 };
 
 typedef ARRAY(struct code_address) address_array;
@@ -141,6 +143,8 @@ static struct job *wait_for_job(struct scribe *scribe, size_t *backlog)
 static void *run(void *context)
 {
     struct scribe *scribe = context;
+    /* Where processors are short, the queue should grow before the target or the reading of its channel slows. */
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
     flush(scribe);
     size_t backlog;
     for (struct job *job; (job = wait_for_job(scribe, &backlog));) {

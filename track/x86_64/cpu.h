@@ -8,6 +8,7 @@
 
 enum {
     PAGE_BYTES = 4096,
+    HUGE_PAGE_BYTES = 2 << 20,
     CACHE_LINE = 64,
 
     DWARF_FP = 6,
