@@ -19,6 +19,10 @@ endif()
 
 add_executable(demo_service demo/service.c)
 
+# A test compiles this one itself. Here it only gets the flags that lint needs.
+add_library(sysprof_reader OBJECT EXCLUDE_FROM_ALL targets/sysprof_reader.c)
+target_link_libraries(sysprof_reader PRIVATE dep::sysprof)
+
 add_executable(symbolize tools/symbolize.c)
 target_link_libraries(symbolize PRIVATE symbols)
 
