@@ -196,13 +196,6 @@ static bool load(struct symbol_file *file)
     return true;
 }
 
-void symbol_file_preload(struct symbol_file *file)
-{
-    pthread_mutex_lock(&file->lock);
-    load(file);
-    pthread_mutex_unlock(&file->lock);
-}
-
 size_t symbol_file_lookup(struct symbol_file *file, uint64_t address, struct symbol_frame *frames, size_t max_frames)
 {
     size_t count = 0;

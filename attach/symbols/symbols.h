@@ -41,9 +41,6 @@ void symbol_cache_limit_memory(struct symbol_cache *cache, uint64_t bytes);
 /* Never fails: a file that is missing or malformed just has no names. The result belongs to the cache. */
 struct symbol_file *symbol_file_open(struct symbol_cache *cache, const struct symbol_source *source);
 
-/* Reads the file's tables now, so that a spare thread can take that cost from the first lookup. */
-void symbol_file_preload(struct symbol_file *file);
-
 /* Names the instruction at `address`, which is the address in the process minus the module's load bias; for a return
  * address, subtract 1 as well. Frames run from the innermost inlined function to the real one, which is kept when
  * there are more than `max_frames`. Returns their number, 0 when nothing is known. */

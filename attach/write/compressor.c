@@ -13,14 +13,19 @@ enum {
     /* The effort is reconsidered after this much text. Below the ratio, looking harder for matches finds no more. */
     PERIOD = 2 << 20,
     RANDOM_RATIO = 4,
+    /* Text that takes this long to arrive gets more effort, for under a tenth of a processor. */
+    SLOW_PERIOD_NS = 80 * NS_PER_MS,
 };
 
 /* A match shorter than a line saves nothing, and programs repeat themselves over long distances. 0 is zstd's choice. */
 static const struct {
     int level, min_match, window_log;
 } efforts[] = {
-    [EFFORT_USUAL] = {3, 6, 22}, [EFFORT_LIGHT] = {1, 0, 0}, [EFFORT_LEAST] = {-1000, 0, 0}, /* Hardly more than Huffman
-                                                                                                coding. */
+    [EFFORT_MOST] = {6, 6, 22},
+    [EFFORT_USUAL] = {3, 6, 22},
+    [EFFORT_LIGHT] = {1, 0, 0},
+    [EFFORT_LEAST] = {-1000, 0, 0}, /* Hardly more than Huffman
+                                       coding. */
 };
 
 static void set_effort(struct compressor *compressor, enum effort effort)
@@ -34,7 +39,7 @@ static void set_effort(struct compressor *compressor, enum effort effort)
 
 void compressor_init(struct compressor *compressor, const struct trace_file *file)
 {
-    *compressor = (struct compressor){.fd = file->fd};
+    *compressor = (struct compressor){.fd = file->fd, .period_start = monotonic_ns()};
     if (trace_file_is_compressed(file)) {
         compressor->zstd = xchecked(ZSTD_createCCtx());
         set_effort(compressor, EFFORT_USUAL);
@@ -85,12 +90,15 @@ void compressor_adapt(struct compressor *compressor, size_t backlog)
     bool is_random =
         compressor->text_in_period < RANDOM_RATIO * (compressor->written - compressor->written_before_period);
     bool hurries = backlog > (compressor->effort == EFFORT_LEAST ? HURRY_UNTIL : HURRY_FROM);
-    enum effort effort = hurries ? EFFORT_LEAST : is_random ? EFFORT_LIGHT : EFFORT_USUAL;
+    uint64_t now = monotonic_ns();
+    bool has_time = backlog < HURRY_UNTIL && now - compressor->period_start > SLOW_PERIOD_NS;
+    enum effort effort = hurries ? EFFORT_LEAST : is_random ? EFFORT_LIGHT : has_time ? EFFORT_MOST : EFFORT_USUAL;
     if (effort != compressor->effort) {
         /* Parameters hold for a whole frame. */
         compressor_finish(compressor);
         set_effort(compressor, effort);
     }
+    compressor->period_start = now;
     compressor->text_in_period = 0;
     compressor->written_before_period = compressor->written;
 }

@@ -9,8 +9,8 @@
 struct compressor {
     int fd;
     struct ZSTD_CCtx_s *zstd; /* NULL for plain text. */
-    enum effort { EFFORT_USUAL, EFFORT_LIGHT, EFFORT_LEAST } effort;
-    uint64_t text_in_period, written_before_period;
+    enum effort { EFFORT_MOST, EFFORT_USUAL, EFFORT_LIGHT, EFFORT_LEAST } effort;
+    uint64_t period_start, text_in_period, written_before_period;
     int error;                /* The errno of the first failed write. */
     _Atomic uint64_t written; /* To the file. */
 };
@@ -18,8 +18,8 @@ struct compressor {
 void compressor_init(struct compressor *compressor, const struct trace_file *file);
 void compressor_deinit(struct compressor *compressor);
 
-/* Returns the error. Its form fits an fd_writer. */
-int compressor_write(void *compressor, const char *text, size_t size);
+/* For an fd_writer, with the compressor as the context. Returns the error. */
+int compressor_write(void *context, const char *text, size_t size);
 
 /* Trades size for speed, or back, according to how well the text shrinks and how many bytes of it are waiting. */
 void compressor_adapt(struct compressor *compressor, size_t backlog);

@@ -22,7 +22,7 @@ struct event_lines {
 void event_lines_deinit(struct event_lines *lines);
 
 /* The caller writes the lines out before they number MAX_HELD_LINES, and before a tick ends or kinds are dropped. */
-void event_lines_write(struct event_lines *lines, struct kinds *kinds, struct fd_writer *out);
+void event_lines_write(struct event_lines *lines, struct kinds *kinds, struct fd_writer *writer);
 
 ALWAYS_INLINE void event_lines_add_allocation(struct event_lines *lines, uint32_t kind)
 {

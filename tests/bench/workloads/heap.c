@@ -115,7 +115,7 @@ static void *pace(void *longest_ms)
         nanosleep(&(struct timespec){0, 50000}, NULL);
         clock_gettime(CLOCK_MONOTONIC, &now);
         double ms = (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-        *longest = before && ms - before > *longest ? ms - before : *longest;
+        *longest = before > 0 && ms - before > *longest ? ms - before : *longest;
         before = ms;
     }
     return NULL;
