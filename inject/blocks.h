@@ -6,15 +6,24 @@
 #include "inject/samples.h"
 #include "inject/threads.h"
 
+ALWAYS_INLINE bool block_is_skipped(size_t size)
+{
+    return current_thread && sampler_skips(&current_thread->sampler, size);
+}
+
+/* A sample that falls on an allocator's own call is thrown away, which leaves the other blocks' odds alone. */
+ALWAYS_INLINE uintptr_t block_sample(uintptr_t block, size_t size, enum call call, struct registers caller)
+{
+    event_sample(is_allocator_code(caller.ip) ? 0 : block, size, call, caller.ip, caller.sp, caller.fp);
+    return block;
+}
+
 ALWAYS_INLINE void block_allocated(uintptr_t block, size_t size, enum call call, struct registers caller, bool sampling)
 {
-    if (!sampling) {
-        if (LIKELY(!is_allocator_code(caller.ip)))
-            event_allocate(block, size, call, caller.ip, caller.sp, caller.fp);
-    } else if (UNLIKELY(!current_thread || !sampler_skips(&current_thread->sampler, size))) {
-        /* A sample that falls on an allocator's own call is thrown away, which leaves the other blocks' odds alone. */
-        event_sample(is_allocator_code(caller.ip) ? 0 : block, size, call, caller.ip, caller.sp, caller.fp);
-    }
+    if (sampling && UNLIKELY(!block_is_skipped(size)))
+        block_sample(block, size, call, caller);
+    else if (!sampling && LIKELY(!is_allocator_code(caller.ip)))
+        event_allocate(block, size, call, caller.ip, caller.sp, caller.fp);
 }
 
 /* Whether a block's release must be recorded. When sampling, the block is no sample after this. */

@@ -43,9 +43,19 @@ ALWAYS_INLINE uintptr_t without_tail_call(uintptr_t result)
     return result;
 }
 
-BLOCK_HOOK(simple_allocation)
+/* The hooks of malloc and free are written out, so that they save no more registers than they must. */
+static uintptr_t record_simple_allocation(PARAMETERS)
 {
-    return allocated(CALL_REAL(), a, binding, caller, sampling);
+    uintptr_t block = CALL_REAL();
+    return allocated(block, a, binding, CALLER_REGISTERS(), false);
+}
+
+static uintptr_t sample_simple_allocation(PARAMETERS)
+{
+    uintptr_t block = CALL_REAL();
+    if (LIKELY(block_is_skipped(a)) || !block)
+        return block;
+    return block_sample(block, a, binding->call, CALLER_REGISTERS());
 }
 
 BLOCK_HOOK(allocation)
@@ -102,12 +112,33 @@ BLOCK_HOOK(reallocation_of_six)
     return reallocate(a, b, c, d, e, own, (uintptr_t)binding, caller, sampling);
 }
 
-BLOCK_HOOK(release)
+/* No variant of free has more than three arguments. */
+ALWAYS_INLINE uintptr_t release(uintptr_t a, uintptr_t b, uintptr_t c, const struct binding *binding,
+                                uintptr_t caller_ip, bool sampling)
 {
-    if (!block_give_up(a, caller.ip, sampling))
-        return CALL_REAL();
+    if (!block_give_up(a, caller_ip, sampling))
+        return binding->real(a, b, c, 0, 0);
     event_free(a, binding->call);
-    return without_tail_call(CALL_REAL());
+    return without_tail_call(binding->real(a, b, c, 0, 0));
+}
+
+static uintptr_t record_release(PARAMETERS)
+{
+    (void)d, (void)e;
+    return release(a, b, c, binding, (uintptr_t)__builtin_return_address(0), false);
+}
+
+__attribute__((noinline)) static uintptr_t release_likely_sample(uintptr_t a, uintptr_t b, uintptr_t c,
+                                                                 const struct binding *binding, uintptr_t caller_ip)
+{
+    return release(a, b, c, binding, caller_ip, true);
+}
+
+static uintptr_t sample_release(PARAMETERS)
+{
+    if (LIKELY(!samples_may_hold(a)))
+        return CALL_REAL();
+    return release_likely_sample(a, b, c, binding, (uintptr_t)__builtin_return_address(0));
 }
 
 /* Its real function is the way to the hook of free, which must see the loader as its caller. */

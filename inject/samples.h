@@ -8,9 +8,11 @@ enum { SAMPLE_FILTER_BITS = 18 };
 /* How many samples have each hash. */
 extern _Atomic uint8_t sample_filter[1 << SAMPLE_FILTER_BITS] __attribute__((visibility("hidden")));
 
+/* Neighbouring blocks share a cache line of the filter, so that it takes little of the program's cache. */
 ALWAYS_INLINE size_t sample_hash(uintptr_t address)
 {
-    return address * 0x9e3779b97f4a7c15 >> (64 - SAMPLE_FILTER_BITS);
+    enum { GRANULE_BITS = 9 };
+    return (address >> GRANULE_BITS ^ address >> (GRANULE_BITS + SAMPLE_FILTER_BITS)) % (1 << SAMPLE_FILTER_BITS);
 }
 
 ALWAYS_INLINE bool samples_may_hold(uintptr_t address)

@@ -1,5 +1,7 @@
 """What each way of recording adds to a workload's own time, and how large its trace is."""
 
+import os
+import random
 import statistics
 import time
 from dataclasses import dataclass, field
@@ -65,8 +67,11 @@ def record(workload: Workload, mode: Mode) -> tuple[float, float]:
 def measure(workload: Workload, modes: list[Mode], runs: int) -> dict[str, Sample]:
     """The medians of interleaved runs."""
     samples: dict[str, list[Sample]] = {mode.name: [] for mode in modes}
+    order = random.Random(0)
     for _ in range(runs):
-        for mode in modes:
+        # A run pays for the files of the one before it, so no mode always follows the same other.
+        for mode in order.sample(modes, len(modes)):
+            os.sync()
             samples[mode.name].append(Sample(*record(workload, mode), remove_traces()))
     return {name: Sample(statistics.median(s.seconds for s in taken), statistics.median(s.finishing for s in taken),
                          int(statistics.median(s.trace_size for s in taken))) for name, taken in samples.items()}
@@ -77,7 +82,7 @@ def amount(workload: Workload, seconds: float) -> str:
 
 
 def ratio(theirs: float, ours: float) -> str:
-    return f"{theirs / ours:.1f}x" if ours > theirs / 100 else "over 100x"
+    return f"{theirs / ours:.1f}x" if min(ours, theirs) > 0 else "lost in noise"
 
 
 def compare_workloads(workloads: list[Workload], runs: int) -> None:

@@ -257,7 +257,10 @@ def peak_memory_kb(pieces, *arguments):
         return peak, json.loads(report.communicate()[0])["totals"]
 
 
-def test_memory_does_not_grow_with_a_hundred_million_events():
+def test_memory_does_not_grow_with_a_hundred_million_events(monkeypatch):
+    # A sanitized build would otherwise hold on to what it has freed.
+    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=0:thread_local_quarantine_size_kb=0")
+
     def pieces(ticks):
         yield small_recording().text(end=None).encode()
         for tick in range(ticks):
