@@ -61,7 +61,7 @@ static void take(struct snapshots *snapshots, struct snapshot request)
     fd_writer_flush(out);
     snapshot->header_size = (size_t)ftell(text);
     fd_writer_line(out, "c %x", snapshots->journal->clock.elapsed_ns / NS_PER_MS);
-    profile_writer_snapshot(snapshots->writer, out);
+    profile_writer_snapshot(snapshots->writer, out, !snapshot->path);
     fd_writer_flush(out);
     fclose(text);
     free(out);

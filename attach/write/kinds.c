@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 struct dropped_totals {
-    struct change_origin origin;
+    uint32_t node;
     uint64_t allocations, bytes;
 };
 
@@ -22,7 +22,7 @@ static void drop(struct kinds *kinds, struct kind *kind)
     struct table_entry *place = xchecked(table_insert(&kinds->dropped_index, kind->node, &added));
     if (added) {
         place->value = kinds->dropped.count;
-        ARRAY_PUSH(&kinds->dropped, (struct dropped_totals){.origin = {.node = kind->node}});
+        ARRAY_PUSH(&kinds->dropped, (struct dropped_totals){.node = kind->node});
     }
     kinds->dropped.items[place->value].allocations += kind->allocations * kind->count;
     kinds->dropped.items[place->value].bytes += kind->allocations * kind->bytes;
@@ -56,17 +56,17 @@ uint32_t kinds_add(struct kinds *kinds, struct kind kind)
     return place;
 }
 
-void kinds_write_totals(struct kinds *kinds, struct fd_writer *out)
+void kinds_write_totals(struct kinds *kinds, struct fd_writer *out, const uint32_t *node_numbers)
 {
     for (size_t i = 0; i < kinds->dropped.count; i++) {
         const struct dropped_totals *totals = &kinds->dropped.items[i];
-        change_write(out, totals->origin, 0,
+        change_write(out, (struct change_origin){.node = node_numbers[totals->node]}, 0,
                      &(struct change){totals->allocations, totals->bytes, totals->allocations, totals->bytes, 0, 0});
     }
     for (size_t i = 0; i < kinds->all.count; i++) {
         const struct kind *kind = &kinds->all.items[i];
         if (kind->node)
-            change_write(out, (struct change_origin){.node = kind->node}, 0,
+            change_write(out, (struct change_origin){.node = node_numbers[kind->node]}, 0,
                          &(struct change){kind->allocations * kind->count, kind->allocations * kind->bytes,
                                           kind->frees * kind->count, kind->frees * kind->bytes, 0, 0});
     }

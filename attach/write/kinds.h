@@ -48,4 +48,4 @@ void kinds_sweep(struct kinds *kinds);
 uint32_t kinds_add(struct kinds *kinds, struct kind kind);
 
 /* Writes all that each stack has allocated and freed so far, as #d lines. */
-void kinds_write_totals(struct kinds *kinds, struct fd_writer *out);
+void kinds_write_totals(struct kinds *kinds, struct fd_writer *out, const uint32_t *node_numbers);

@@ -278,10 +278,24 @@ struct heap_totals profile_writer_totals(const struct profile_writer *writer)
     return writer->totals;
 }
 
-void profile_writer_snapshot(struct profile_writer *writer, struct fd_writer *out)
+void profile_writer_snapshot(struct profile_writer *writer, struct fd_writer *out, bool live_stacks_only)
 {
-    for (size_t i = 0; i < writer->nodes.count; i++)
-        write_node(out, writer->nodes.items[i]);
-    kinds_write_totals(&writer->kinds, out);
+    /* The snapshot's number for each node, which stays 0 for one that is left out. */
+    uint32_t *numbers = xcalloc(writer->nodes.count + 1, sizeof *numbers), count = 0;
+    for (size_t i = 0; i < writer->kinds.all.count; i++) {
+        const struct kind *kind = &writer->kinds.all.items[i];
+        for (uint32_t node = kind->allocations > kind->frees ? kind->node : 0; node && !numbers[node];) {
+            numbers[node] = 1;
+            node = writer->nodes.items[node - 1].parent;
+        }
+    }
+    for (size_t i = 0; i < writer->nodes.count; i++) {
+        if (live_stacks_only && !numbers[i + 1])
+            continue;
+        numbers[i + 1] = ++count;
+        write_node(out, (struct node){writer->nodes.items[i].address, numbers[writer->nodes.items[i].parent]});
+    }
+    kinds_write_totals(&writer->kinds, out, numbers);
     fd_writer_line(out, "#b");
+    free(numbers);
 }

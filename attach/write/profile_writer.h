@@ -23,5 +23,8 @@ void profile_writer_destroy(struct profile_writer *writer);
 struct sink *profile_writer_sink(struct profile_writer *writer);
 struct heap_totals profile_writer_totals(const struct profile_writer *writer);
 
-/* Writes the stacks and their totals so far. After a summary's header and the addresses, that is a whole trace. */
-void profile_writer_snapshot(struct profile_writer *writer, struct fd_writer *out);
+/*
+ * Writes the stacks and their totals so far. After a summary's header and the addresses, that is a whole trace. What
+ * belongs to a stack that is left out still counts, with no stack.
+ */
+void profile_writer_snapshot(struct profile_writer *writer, struct fd_writer *out, bool live_stacks_only);

@@ -1,5 +1,6 @@
 """What each way of recording adds to a workload's own time, and how large its trace is."""
 
+import math
 import os
 import random
 import statistics
@@ -40,7 +41,7 @@ OTHERS = [
 class Sample:
     seconds: float
     finishing: float  # From the end of the work until the trace is complete.
-    trace_size: int
+    trace_size: float
 
 
 def remove_traces() -> int:
@@ -65,16 +66,22 @@ def record(workload: Workload, mode: Mode) -> tuple[float, float]:
 
 
 def measure(workload: Workload, modes: list[Mode], runs: int) -> dict[str, Sample]:
-    """The medians of interleaved runs."""
+    """The medians of interleaved runs. One in which heaptrack fails counts as endless."""
     samples: dict[str, list[Sample]] = {mode.name: [] for mode in modes}
     order = random.Random(0)
     for _ in range(runs):
         # A run pays for the files of the one before it, so no mode always follows the same other.
         for mode in order.sample(modes, len(modes)):
             os.sync()
-            samples[mode.name].append(Sample(*record(workload, mode), remove_traces()))
+            try:
+                samples[mode.name].append(Sample(*record(workload, mode), remove_traces()))
+            except RuntimeError:
+                if mode not in PEERS:
+                    raise
+                remove_traces()
+                samples[mode.name].append(Sample(math.inf, math.inf, math.inf))
     return {name: Sample(statistics.median(s.seconds for s in taken), statistics.median(s.finishing for s in taken),
-                         int(statistics.median(s.trace_size for s in taken))) for name, taken in samples.items()}
+                         statistics.median(s.trace_size for s in taken)) for name, taken in samples.items()}
 
 
 def amount(workload: Workload, seconds: float) -> str:
@@ -92,11 +99,12 @@ def compare_workloads(workloads: list[Workload], runs: int) -> None:
         taken = measure(workload, [ALONE, *PEERS, ATTACH, SAMPLE], runs)
         alone, ours, peer = taken[ALONE.name].seconds, taken[ATTACH.name], taken[PEERS[0].name]
         theirs = min(taken[mode.name].seconds for mode in PEERS) - alone
+        size = f"{ours.trace_size / peer.trace_size:.2f}x" if peer.trace_size < math.inf else "heaptrack failed"
         sampling = taken[SAMPLE.name].seconds - alone
         print(f"| {workload.name} | {amount(workload, alone)} | {amount(workload, theirs)}"
               f" | {amount(workload, ours.seconds - alone)} | {ratio(theirs, ours.seconds - alone)}"
               f" | {amount(workload, sampling) if workload.pairs else f'{sampling / alone:.1%}'}"
-              f" | {ours.trace_size / peer.trace_size:.2f}x | {peer.finishing:.2f} s, {ours.finishing:.2f} s |",
+              f" | {size} | {peer.finishing:.2f} s, {ours.finishing:.2f} s |",
               flush=True)
 
 
