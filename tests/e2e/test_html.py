@@ -36,7 +36,8 @@ def show(chromium):
         return pages[-1]
 
     yield open_page
-    pages[-1].check_quiet()
+    if pages:
+        pages[-1].check_quiet()
 
 
 def pick(entry, metrics=METRICS):
