@@ -16,7 +16,7 @@ def main() -> None:
         parser.error("--cycles must be at least 1")
     os.environ["SOAK_CYCLES"] = str(arguments.cycles)
     os.environ["SOAK_SYSROOTS"] = os.pathsep.join(str(path.resolve()) for path in arguments.sysroot)
-    tests = Path(__file__).resolve().parents[1] / "e2e" / "soak.py"
+    tests = Path(__file__).resolve().with_name("checks.py")
     os.execv(sys.executable, [sys.executable, "-m", "pytest", "--timeout=0", "-v", str(tests), *for_pytest])
 
 
