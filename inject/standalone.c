@@ -75,10 +75,13 @@ static uint64_t stat_number(int number)
     return value;
 }
 
-static uint64_t resident_size(void *context)
+static int open_proc_entry(void *context, const char *name)
 {
     (void)context;
-    return stat_number(24) * PAGE_BYTES;
+    /* Not /proc/self, which shows no memory once the main thread has ended. */
+    char path[64];
+    stpcpy(stpcpy(path, "/proc/thread-self/"), name);
+    return (int)SYSCALL(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
 }
 
 /* Where glibc counts this thread, it must not keep a process alive whose own threads have all ended. */
@@ -112,7 +115,7 @@ static bool begin_trace(void)
                                                      .name = name,
                                                      .command_line = writer->text,
                                                      .attached = !writer->is_program_start,
-                                                     .resident_size = resident_size,
+                                                     .open_proc_entry = open_proc_entry,
                                                      .locate_module = locate_module});
     long size = SYSCALL(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", writer->text, sizeof writer->text - 1);
     writer->text[size < 0 ? 0 : size] = '\0';

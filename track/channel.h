@@ -47,6 +47,16 @@ struct lobby {
     _Atomic uint64_t visitors[256]; /* The pid in the upper half, the channel's descriptor in the lower. */
 };
 
+enum { MAX_OWN_RANGES = 8 };
+
+/* The library's private memory, which is no part of the program's growth. */
+struct own_memory {
+    struct {
+        _Atomic uint64_t start, size;
+    } ranges[MAX_OWN_RANGES];     /* These are touched bit by bit, so the reader counts their pages. */
+    _Atomic uint64_t other_bytes; /* About how much is resident outside them. */
+};
+
 struct channel_slot {
     _Alignas(2 * CACHE_LINE) _Atomic uint64_t head; /* The word after the last whole record, or 0. */
     _Atomic uint64_t first_chunk;
@@ -58,9 +68,11 @@ struct channel {
     struct channel_settings settings;
     _Atomic uint32_t state, lifeline, warnings, slot_count;
     _Atomic uint32_t exiting;    /* The target is in exit(). */
+    _Atomic uint32_t exit_seen;  /* The reader has measured the process's memory since. A futex word. */
     _Atomic uint32_t has_forked; /* Set by a child that is not recorded. */
     _Atomic uint32_t modules_read;
     _Atomic uint64_t lost;
+    struct own_memory own_memory;
 
     _Alignas(CACHE_LINE) _Atomic uint32_t heartbeat;
     _Atomic uint32_t recorder_asleep;

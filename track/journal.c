@@ -44,18 +44,23 @@ void journal_begin(struct journal *journal, const struct journal_subject *subjec
     journal_write_header(&journal->out, subject, journal->start_unix_ms);
 }
 
-static void write_resident_size(struct journal *journal)
+static void write_memory(struct journal *journal, bool is_edge)
 {
-    uint64_t pages = journal->subject.resident_size(journal->subject.context) / PAGE_BYTES;
-    if (pages && pages != journal->resident_pages)
-        fd_writer_line(&journal->out, "R %x", pages);
-    journal->resident_pages = pages;
+    struct memory_use now = memory_gauge_read(&journal->gauge, journal->merge.channel);
+    if (!now.resident)
+        return;
+    if (now.resident != journal->memory.resident)
+        fd_writer_line(&journal->out, "R %x", now.resident / PAGE_BYTES);
+    if (now.anonymous != journal->memory.anonymous)
+        fd_writer_line(&journal->out, "#R %x", now.anonymous);
+    journal->memory = now;
+    if (journal->subject.describe_memory)
+        journal->subject.describe_memory(journal->subject.context, is_edge);
 }
 
 /* The label may be NULL. */
-static void start_tick(void *context, const char *label)
+static void start_tick(struct journal *journal, const char *label, bool is_edge)
 {
-    struct journal *journal = context;
     journal->merge.sink->end_tick(journal->merge.sink);
     uint64_t lost = journal->merge.channel->lost;
     if (lost >> 56)
@@ -68,7 +73,12 @@ static void start_tick(void *context, const char *label)
     fd_writer_line(&journal->out, "c %x", journal->tick_ns / NS_PER_MS);
     if (label)
         fd_writer_line(&journal->out, "#K %t", label);
-    write_resident_size(journal);
+    write_memory(journal, is_edge);
+}
+
+static void write_mark(void *journal, const char *label)
+{
+    start_tick(journal, label, true);
 }
 
 static void locate_module(void *context, struct module *module)
@@ -79,8 +89,11 @@ static void locate_module(void *context, struct module *module)
 
 bool journal_connect(struct journal *journal, struct channel *channel, struct sink *sink)
 {
-    write_resident_size(journal);
-    return merge_init(&journal->merge, channel, sink, (struct merge_listener){locate_module, start_tick, journal});
+    if (!merge_init(&journal->merge, channel, sink, (struct merge_listener){locate_module, write_mark, journal}))
+        return false;
+    journal->gauge = (struct memory_gauge){.open_entry = journal->subject.open_proc_entry, journal->subject.context};
+    write_memory(journal, true);
+    return true;
 }
 
 void journal_deinit(struct journal *journal)
@@ -90,11 +103,18 @@ void journal_deinit(struct journal *journal)
 
 static const char *find_failure(const struct journal *journal, uint32_t state)
 {
-    if (journal->merge.failure)
-        return journal->merge.failure;
-    if (state == CHANNEL_ABANDONED)
-        return "the recorder made no progress for a second, so the target went on without it";
-    return state == CHANNEL_ON ? NULL : MERGE_CORRUPT;
+    return journal->merge.failure ? journal->merge.failure : channel_failure(journal->merge.channel, state);
+}
+
+/* The target waits a moment in exit(), because its memory cannot be measured once it has gone. */
+static void measure_before_exit(struct journal *journal)
+{
+    struct channel *channel = journal->merge.channel;
+    merge_catch_up(&journal->merge);
+    start_tick(journal, NULL, true);
+    journal->has_seen_exit = true;
+    channel->exit_seen = true;
+    futex_wake(&channel->exit_seen, INT_MAX);
 }
 
 static uint64_t tick_interval(const struct journal *journal, bool has_events)
@@ -113,12 +133,14 @@ const char *journal_step(struct journal *journal)
     stamp_clock_read(&journal->clock);
     uint64_t now = journal->clock.elapsed_ns;
     if (now - journal->tick_ns >= tick_interval(journal, has_events))
-        start_tick(journal, NULL);
+        start_tick(journal, NULL, false);
     if (has_events) {
         journal->event_ns = now;
         merge_read(merge);
     }
     journal->events_in_step = merge->event_count - events_before;
+    if (merge->channel->exiting && !journal->has_seen_exit)
+        measure_before_exit(journal);
     if (now - journal->flush_ns >= FLUSH_NS) {
         journal->flush_ns = now;
         fd_writer_flush(&journal->out);
@@ -150,7 +172,7 @@ static void catch_up(struct journal *journal)
 void journal_mark(struct journal *journal, const char *label)
 {
     catch_up(journal);
-    start_tick(journal, label);
+    write_mark(journal, label);
     fd_writer_flush(&journal->out);
 }
 
@@ -166,7 +188,7 @@ const char *journal_stop(struct journal *journal)
     catch_up(journal);
     const char *failure = find_failure(journal, atomic_exchange(&channel->state, CHANNEL_OFF));
     futex_wake(&channel->chunks_freed, INT_MAX);
-    start_tick(journal, NULL);
+    start_tick(journal, NULL, true);
     return failure;
 }
 
@@ -174,12 +196,4 @@ void journal_end(struct journal *journal, const char *reason, const char *cause)
 {
     fd_writer_line(&journal->out, cause ? "#E %s %t" : "#E %s", reason, cause);
     fd_writer_flush(&journal->out);
-}
-
-const char *channel_warning(const struct channel *channel)
-{
-    uint32_t warnings = channel->magic == CHANNEL_MAGIC ? channel->warnings : 0;
-    if (warnings & WARNING_TOO_MANY_DEFINITIONS)
-        return "the process has more allocators than can be hooked";
-    return warnings & WARNING_UNHOOKED_SLOT ? "some calls to the allocator could not be hooked" : NULL;
 }

@@ -4,7 +4,9 @@
  */
 #pragma once
 
+#include "track/channel_status.h"
 #include "track/fd_writer.h"
+#include "track/memory_gauge.h"
 #include "track/merge.h"
 #include "track/stamp_clock.h"
 
@@ -16,9 +18,11 @@ struct journal_subject {
     const char *name, *command_line;
     bool attached;
     uint64_t sample_interval;
-    /* Both get `context`. The size is in bytes, or 0 if it is unknown. */
-    uint64_t (*resident_size)(void *context);
+    /* These get `context`. */
+    proc_opener *open_proc_entry;
     void (*locate_module)(void *context, struct module *module);
+    /* Optional. Adds lines to a tick that has just begun. `is_edge` says that a window is likely to start or end. */
+    void (*describe_memory)(void *context, bool is_edge);
     void *context;
 };
 
@@ -28,8 +32,10 @@ struct journal {
     struct merge merge;
     uint64_t start_unix_ms, lost;
     uint64_t tick_ns, flush_ns, event_ns; /* When each last happened. */
-    uint64_t resident_pages;
+    struct memory_gauge gauge;
+    struct memory_use memory; /* As last written. */
     uint64_t events_in_step;
+    bool has_seen_exit;
     struct fd_writer out;
 };
 
@@ -55,6 +61,3 @@ const char *journal_stop(struct journal *journal);
 
 /* `cause` may be NULL. */
 void journal_end(struct journal *journal, const char *reason, const char *cause);
-
-/* What the library says that it has missed, or NULL. */
-const char *channel_warning(const struct channel *channel);

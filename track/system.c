@@ -98,7 +98,12 @@ uint64_t monotonic_ns(void)
 
 size_t file_read_start(const char *path, char *text, size_t size)
 {
-    long fd = SYSCALL(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC), length = 0;
+    return descriptor_read_start(SYSCALL(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC), text, size);
+}
+
+size_t descriptor_read_start(long fd, char *text, size_t size)
+{
+    long length = 0;
     if (fd >= 0) {
         length = SYSCALL(SYS_read, fd, text, size - 1);
         SYSCALL(SYS_close, fd);

@@ -49,3 +49,5 @@ void monotonic_use(void *read_clock);
 
 /* Reads the start of a file as a string, which is empty on failure, and returns its length. */
 size_t file_read_start(const char *path, char *text, size_t size);
+/* The same from a descriptor, which it closes. A negative one is a failure. */
+size_t descriptor_read_start(long fd, char *text, size_t size);

@@ -150,15 +150,6 @@ char *process_executable_path(const struct process *process)
     return path ? path : xstrdup(process->name);
 }
 
-uint64_t process_resident_size(const struct process *process)
-{
-    char *text = procfs_read_descriptor(process_open_entry(process, "statm", O_RDONLY), NULL);
-    const char *second = text ? strchr(text, ' ') : NULL;
-    uint64_t pages = second ? strtoull(second, NULL, 10) : 0;
-    free(text);
-    return pages * (uint64_t)getpagesize();
-}
-
 bool process_read(const struct process *process, uint64_t address, void *buffer, size_t size)
 {
     return pread(process->memory, buffer, size, (off_t)address) == (ssize_t)size;

@@ -41,9 +41,6 @@ enum process_state process_state(const struct process *process);
 char *process_command_line(const struct process *process);
 char *process_executable_path(const struct process *process);
 
-/* In bytes; 0 once the process has gone. */
-uint64_t process_resident_size(const struct process *process);
-
 /* These copy all `size` bytes or fail. Writing takes no notice of page protections. */
 bool process_read(const struct process *process, uint64_t address, void *buffer, size_t size);
 bool process_write(const struct process *process, uint64_t address, const void *buffer, size_t size);

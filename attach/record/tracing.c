@@ -22,9 +22,9 @@ struct tracing {
     struct journal journal;
 };
 
-static uint64_t resident_size(void *tracing)
+static int open_proc_entry(void *tracing, const char *name)
 {
-    return process_resident_size(((struct tracing *)tracing)->setup.process);
+    return process_open_entry(((struct tracing *)tracing)->setup.process, name, O_RDONLY);
 }
 
 static void locate_module(void *tracing, struct module *module)
@@ -102,7 +102,7 @@ struct tracing *tracing_begin(const struct tracing_setup *setup)
                                                      .command_line = tracing->command_line,
                                                      .attached = setup->attached,
                                                      .sample_interval = setup->options->settings.sample_interval,
-                                                     .resident_size = resident_size,
+                                                     .open_proc_entry = open_proc_entry,
                                                      .locate_module = locate_module,
                                                      .context = tracing});
     if (!journal_connect(journal, setup->channel, create_sink(tracing)))

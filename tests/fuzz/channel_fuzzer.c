@@ -60,10 +60,10 @@ static const char *play(char *script, struct journal *journal, struct channel *c
     return failure ? failure : last_failure;
 }
 
-static uint64_t no_size(void *context)
+static int open_nothing(void *context, const char *name)
 {
-    (void)context;
-    return 0;
+    (void)context, (void)name;
+    return -1;
 }
 
 static void keep_path(void *context, struct module *module)
@@ -88,8 +88,8 @@ static void record(char *script, enum trace_kind kind, uint64_t sample_interval,
     struct journal *journal = xcalloc(1, sizeof *journal);
     fd_writer_init(&journal->out, scribe_deliver, scribe);
     stamp_clock_init(&journal->clock);
-    journal_begin(journal,
-                  &(struct journal_subject){kind, 1, "fuzz", "fuzz", true, sample_interval, no_size, keep_path, NULL});
+    journal_begin(journal, &(struct journal_subject){kind, 1, "fuzz", "fuzz", true, sample_interval, open_nothing,
+                                                     keep_path, NULL, NULL});
     struct raw_writer *raw = xcalloc(1, sizeof *raw);
     struct profile_writer *profile = profile_writer_create(
         &journal->out, scribe, (struct profile_settings){kind == TRACE_SUMMARY, sample_interval, no_module, NULL});

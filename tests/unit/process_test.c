@@ -73,7 +73,6 @@ TEST(the_state_follows_exec_and_exit)
     }
     struct process process = open_process(child);
     assert_int_equal(process_state(&process), PROCESS_RUNNING);
-    assert_true(process_resident_size(&process) > 0);
 
     assert_int_equal(write(input[1], "xy", 2), 2);
     assert_int_equal(read(output[0], &byte, 1), 1);
