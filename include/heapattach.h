@@ -20,7 +20,7 @@ extern "C" {
 /*
  * Starts writing a raw trace from a thread of the library's own. `output` is a path, in which %p is the pid, or "-",
  * "stderr" or "fd:N". Returns 0, or -1 with errno set: EBUSY if the process is being recorded, EWOULDBLOCK if another
- * process is writing that file, ETIMEDOUT if other threads keep the loader busy, or what open() gave.
+ * process is writing that file, or what open() gave.
  */
 int heapattach_start(const char *output);
 

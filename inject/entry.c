@@ -19,7 +19,7 @@ __attribute__((visibility("default"))) long heapattach_control(long version, lon
     case CONTROL_OPEN:
         return session_open();
     case CONTROL_START:
-        return session_start((struct patch_choices){0});
+        return session_start((struct patch_choices){0}, false);
     case CONTROL_STOP:
         return session_stop();
     default:

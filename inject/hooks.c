@@ -152,11 +152,6 @@ static uintptr_t hook_loader_free(PARAMETERS)
     return CALL_REAL();
 }
 
-static size_t whole_pages(size_t length)
-{
-    return page_start(length + PAGE_BYTES - 1);
-}
-
 /* Slots may still be hooked from an earlier recording, whose recorder was killed. */
 static bool records_mappings_of(struct registers caller)
 {

@@ -168,17 +168,6 @@ static uint64_t *write_module(uint64_t *out, const struct entry *entry)
     return out + 1 + words_for(size);
 }
 
-static void wait_until_read(struct channel *channel)
-{
-    uint32_t wanted = announcements, read;
-    uint64_t deadline = monotonic_ns() + MAX_ANNOUNCEMENT_WAIT_NS;
-    while ((int32_t)((read = channel->modules_read) - wanted) < 0 && channel_is_read(channel) &&
-           monotonic_ns() < deadline) {
-        channel_wake_recorder(channel);
-        futex_wait(&channel->modules_read, read, NS_PER_MS);
-    }
-}
-
 void modules_announce(struct buffer *buffer, bool wait)
 {
     for (size_t next = 0; next < MAX_MODULES && unannounced_modules; next++) {
@@ -200,5 +189,6 @@ void modules_announce(struct buffer *buffer, bool wait)
         process_unlock(signals);
     }
     if (wait && !buffer->drop_when_full)
-        wait_until_read(buffer->channel);
+        channel_wait_for_count(buffer->channel, &buffer->channel->modules_read, announcements,
+                               MAX_ANNOUNCEMENT_WAIT_NS);
 }

@@ -27,24 +27,6 @@ const struct r_debug *namespace_next(const struct r_debug *previous)
     return previous->r_version >= 2 ? ((const struct namespace_list *)previous)->next : NULL;
 }
 
-struct locked_call {
-    void (*function)(void *context, uint64_t loads);
-    void *context;
-};
-
-static int call_once_locked(struct dl_phdr_info *info, size_t size, void *data)
-{
-    (void)size;
-    struct locked_call *call = data;
-    call->function(call->context, info->dlpi_adds);
-    return 1;
-}
-
-void objects_with_loader_lock(void (*function)(void *context, uint64_t loads), void *context)
-{
-    dl_iterate_phdr(call_once_locked, &(struct locked_call){function, context});
-}
-
 /* The loader adds the bias to the dynamic section's addresses, unless that section is read-only. */
 static void *dynamic_address(const struct object *object, const Elf64_Dyn *entry)
 {
@@ -104,7 +86,7 @@ static bool use_headers(struct object *object, uintptr_t headers, size_t count)
 static bool use_headers_in_page(struct object *object, uintptr_t page)
 {
     const Elf64_Ehdr *file = (const Elf64_Ehdr *)page;
-    return address_is_readable(page) && memcmp(file->e_ident, ELFMAG, SELFMAG) == 0 &&
+    return page && address_is_readable(page) && memcmp(file->e_ident, ELFMAG, SELFMAG) == 0 &&
            address_is_readable(page + file->e_phoff + file->e_phnum * sizeof(Elf64_Phdr) - 1) &&
            use_headers(object, page + file->e_phoff, file->e_phnum);
 }
@@ -231,25 +213,40 @@ const void *object_find_note(const struct object *object, const char *name, uint
     return NULL;
 }
 
-struct function_search {
-    const char *name;
-    void *found;
-};
-
-static void search_all(void *context, uint64_t loads)
+void *object_find_address(const struct object *object, const char *name)
 {
-    (void)loads;
-    struct function_search *search = context;
-    for (const struct link_map *map = _r_debug.r_map; map && !search->found; map = map->l_next) {
-        struct object object;
-        const Elf64_Sym *symbol = object_init(&object, map) ? object_find_function(&object, search->name, NULL) : NULL;
-        search->found = symbol ? (void *)(object.bias + symbol->st_value) : NULL;
-    }
+    const Elf64_Sym *symbol = object_find_function(object, name, NULL);
+    return symbol ? (void *)(object->bias + symbol->st_value) : NULL;
+}
+
+bool object_has_soname(const struct object *object, const char *name)
+{
+    for (const Elf64_Dyn *entry = object->map->l_ld; entry->d_tag != DT_NULL; entry++)
+        if (entry->d_tag == DT_SONAME)
+            return strcmp(object->names + entry->d_un.d_val, name) == 0;
+    return false;
+}
+
+static void *find_in_map(const struct link_map *map, const char *name)
+{
+    struct object object;
+    return object_init(&object, map) ? object_find_address(&object, name) : NULL;
 }
 
 void *objects_find_function(const char *name)
 {
-    struct function_search search = {name, NULL};
-    objects_with_loader_lock(search_all, &search);
-    return search.found;
+    void *found = NULL;
+    for (const struct link_map *map = _r_debug.r_map; map && !found; map = map->l_next)
+        found = find_in_map(map, name);
+    return found;
+}
+
+void *objects_find_kernel_function(const char *name)
+{
+    /* The vDSO comes early in the list, before anything that can be unloaded. */
+    uintptr_t start = getauxval(AT_SYSINFO_EHDR);
+    for (const struct link_map *map = start ? _r_debug.r_map : NULL; map; map = map->l_next)
+        if ((uintptr_t)map->l_ld - start < PAGE_BYTES)
+            return find_in_map(map, name);
+    return NULL;
 }

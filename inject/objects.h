@@ -20,7 +20,7 @@ struct object {
 
 /*
  * Goes through all namespaces, in the order of symbol lookup. The list must not lose entries meanwhile: hold the
- * loader's lock, or process_lock() while the loader's free is hooked.
+ * loader's load lock, or process_lock() while the loader's free is hooked.
  */
 /* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name to declare. */
 #define FOR_EACH_LINK_MAP(map)                                                                     \
@@ -29,9 +29,6 @@ struct object {
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 const struct r_debug *namespace_next(const struct r_debug *previous);
-
-/* Runs the function while no object can be added to the list or unmapped. `loads` counts all ever loaded. */
-void objects_with_loader_lock(void (*function)(void *context, uint64_t loads), void *context);
 
 /* The object must be mapped. Fails if its headers are not. */
 bool object_init(struct object *object, const struct link_map *map);
@@ -47,8 +44,16 @@ const Elf64_Phdr *object_find_header(const struct object *object, uint32_t type,
  */
 Elf64_Sym *object_find_function(const struct object *object, const char *name, const Elf64_Sym *previous);
 
+/* Of the first such function, or NULL. */
+void *object_find_address(const struct object *object, const char *name);
+bool object_has_soname(const struct object *object, const char *name);
+
 /* The contents of the first note of that name and type, or NULL. */
 const void *object_find_note(const struct object *object, const char *name, uint32_t type, size_t *size);
 
-/* Like dlsym(RTLD_DEFAULT), which would cost a pending dlerror and needs libdl before glibc 2.34. */
+/* Like dlsym(RTLD_DEFAULT), which would cost a pending dlerror and needs libdl before glibc 2.34. Needs a still list.
+ */
 void *objects_find_function(const char *name);
+
+/* A function of the vDSO, or NULL. */
+void *objects_find_kernel_function(const char *name);

@@ -2,6 +2,7 @@
 
 #include "inject/api.h"
 #include "inject/bindings.h"
+#include "inject/load_lock.h"
 #include "inject/modules.h"
 #include "inject/session.h"
 #include "inject/word_writer.h"
@@ -12,10 +13,10 @@
 
 enum direction { HOOK, UNHOOK };
 
-/* All of this is guarded by the loader's lock. */
+/* All of this is guarded by the loader's load lock. */
 static struct patch_choices chosen;
 static bool is_patched, loader_free_is_hooked;
-static uint64_t loads_at_refusal;
+static void *libc_dlsym;
 static uint64_t first_definitions_seen[8]; /* A bit for each of `functions`. */
 
 /* The pages that the loader makes read-only once it has relocated the object. */
@@ -33,20 +34,6 @@ static bool seems_to_be_loading(const struct object *object)
 {
     struct relro relro = relro_of(object);
     return page_start(relro.start) < relro.end && address_is_writable(relro.end - sizeof(uintptr_t));
-}
-
-/* The command calls only while the loader is idle, so an object that a previous call saw has finished loading. */
-static bool must_wait_for_loader(uint64_t loads)
-{
-    if (loads == loads_at_refusal)
-        return false;
-    struct object object;
-    FOR_EACH_LINK_MAP (map)
-        if (object_init(&object, map) && seems_to_be_loading(&object)) {
-            loads_at_refusal = loads;
-            return true;
-        }
-    return false;
 }
 
 static bool is_allocator(const struct object *object)
@@ -67,6 +54,13 @@ static bool is_wanted(const struct function *function, bool in_allocator, bool i
     return function->shape <= SHAPE_MUNMAP ? chosen.mappings : function->shape != SHAPE_EXIT || chosen.exits;
 }
 
+static uintptr_t without_stubs(uintptr_t address)
+{
+    for (const struct binding *binding; (binding = binding_of_stub(address));)
+        address = (uintptr_t)binding->real;
+    return address;
+}
+
 static void hook_definition(struct word_writer *writer, const struct function *function, Elf64_Sym *symbol)
 {
     const struct object *object = writer->object;
@@ -85,6 +79,8 @@ static void patch_definitions(const struct object *object, enum direction direct
 {
     struct word_writer writer = {.object = object};
     bool in_allocator = is_allocator(object), in_libc = object_find_function(object, "gnu_get_libc_version", NULL);
+    if (direction == HOOK && !libc_dlsym && (in_libc || object_has_soname(object, "libdl.so.2")))
+        libc_dlsym = (void *)without_stubs((uintptr_t)object_find_address(object, "dlsym"));
     if (direction == HOOK && in_allocator && !in_libc && !allocator_code_add(object->start, object->end))
         session_warn(WARNING_TOO_MANY_DEFINITIONS);
 
@@ -110,13 +106,6 @@ static bool is_hooked_now(const struct binding *binding)
 {
     enum shape shape = binding->function->shape;
     return shape < SHAPE_MMAP || shape > SHAPE_MUNMAP ? shape != SHAPE_EXIT || chosen.exits : chosen.mappings;
-}
-
-static uintptr_t without_stubs(uintptr_t address)
-{
-    for (const struct binding *binding; (binding = binding_of_stub(address));)
-        address = (uintptr_t)binding->real;
-    return address;
 }
 
 /* Returns false for a slot that holds a definition and not its stub, which lets calls go unseen. */
@@ -232,62 +221,35 @@ static void unhook_objects(void)
     is_patched = false;
 }
 
-struct request {
-    struct patch_choices choices;
-    long result;
-};
-
-static void hook_all_locked(void *context, uint64_t loads)
+long patch_all(struct patch_choices choices)
 {
-    struct request *request = context;
-    if (!request->choices.loader_is_idle && must_wait_for_loader(loads)) {
-        request->result = -EAGAIN;
-        return;
-    }
-    chosen = request->choices;
+    chosen = choices;
     is_patched = true;
     loader_free_is_hooked = false;
     allocator_code.count = 0;
     memset(first_definitions_seen, 0, sizeof first_definitions_seen);
     hook_objects(true);
+    if (loader_free_is_hooked)
+        return 0;
     /* Without it, the unwinder could read the tables of a module that is gone. */
-    if (!loader_free_is_hooked) {
-        unhook_objects();
-        request->result = -ENOTSUP;
-    }
+    unhook_objects();
+    return -ENOTSUP;
 }
 
-long patch_all(struct patch_choices choices)
+void patch_undo(void)
 {
-    struct request request = {choices, 0};
-    objects_with_loader_lock(hook_all_locked, &request);
-    return request.result;
-}
-
-static void unhook_all_locked(void *result, uint64_t loads)
-{
-    if (is_patched && must_wait_for_loader(loads))
-        *(long *)result = -EAGAIN;
-    else if (is_patched)
+    if (is_patched)
         unhook_objects();
 }
 
-long patch_undo(void)
+static void hook_new_objects(void)
 {
-    long result = 0;
-    objects_with_loader_lock(unhook_all_locked, &result);
-    return result;
-}
-
-static void hook_new_locked(void *context, uint64_t loads)
-{
-    (void)context, (void)loads;
     if (is_patched)
         hook_objects(false);
 }
 
 void patch_new_objects(void)
 {
-    if (!modules_are_all_hooked())
-        objects_with_loader_lock(hook_new_locked, NULL);
+    if (libc_dlsym && !modules_are_all_hooked())
+        load_lock_run(libc_dlsym, hook_new_objects);
 }

@@ -10,12 +10,11 @@
 
 struct patch_choices {
     bool mappings, exits;
-    bool loader_is_idle; /* No object can be in the middle of being relocated. */
 };
 
-/* These return 0 or a negative errno. EAGAIN says that an object seems to be loading, and nothing was changed. */
+/* These need the loader's load lock, or a program that has not started yet. Returns 0 or a negative errno. */
 long patch_all(struct patch_choices choices);
-long patch_undo(void);
+void patch_undo(void);
 
 /* Catches up with what was loaded since, which may have brought an allocator of its own. */
 void patch_new_objects(void);

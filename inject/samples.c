@@ -14,11 +14,15 @@ _Alignas(PAGE_BYTES) _Atomic uint8_t sample_filter[1 << SAMPLE_FILTER_BITS];
 /* Never unmapped, because hooks read it without announcing themselves. */
 static _Atomic uintptr_t (*buckets)[BUCKET_SIZE];
 
-bool samples_init(void)
+bool samples_init(struct own_range *memory)
 {
-    if (!buckets)
-        buckets = pages_map(BUCKET_COUNT * sizeof *buckets);
-    return buckets != NULL;
+    size_t size = BUCKET_COUNT * sizeof *buckets;
+    if (!buckets && !(buckets = pages_map(size)))
+        return false;
+    pages_keep_from_children(buckets, size);
+    pages_keep_from_children(sample_filter, sizeof sample_filter);
+    own_range_set(memory, buckets, size, false);
+    return true;
 }
 
 void samples_clear(void)

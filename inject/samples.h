@@ -1,7 +1,7 @@
 /* The addresses of the live sampled blocks, so that only their frees are sent to the recorder. Takes no lock. */
 #pragma once
 
-#include "track/system.h"
+#include "track/channel.h"
 
 enum { SAMPLE_FILTER_BITS = 18 };
 
@@ -21,7 +21,7 @@ ALWAYS_INLINE bool samples_may_hold(uintptr_t address)
 }
 
 /* Both need process_lock(). */
-bool samples_init(void);
+bool samples_init(struct own_range *memory);
 void samples_clear(void);
 
 void samples_add(uintptr_t address);

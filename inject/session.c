@@ -15,6 +15,11 @@
 
 enum { MAX_RETIRED = 8, MAX_LOBBY_WAIT_STEPS = 100, LOBBY_WAIT_STEP_NS = 20 * NS_PER_MS };
 
+enum { MAX_EXIT_WAIT_NS = 100 * NS_PER_MS };
+
+/* The linker defines it. The dynamic section comes just before the library's variables. */
+extern const char end_of_variables[] __asm__("_end") __attribute__((visibility("hidden")));
+
 struct session session;
 static long opener_tid;
 static struct lobby *children_lobby;
@@ -87,17 +92,22 @@ static long open_channel(void)
     }
     lifeline_tie_to_mappings(fd);
     session.channel->magic = CHANNEL_MAGIC;
+    uintptr_t variables = page_start((uintptr_t)_DYNAMIC);
+    own_range_set(&session.channel->own_memory.ranges[OWN_VARIABLES], (void *)variables,
+                  (uintptr_t)end_of_variables - variables, false);
     opener_tid = SYSCALL(SYS_gettid);
     return fd;
 }
 
 long session_open(void)
 {
-    long result = SYSCALL(SYS_madvise, &process_page, sizeof process_page, MADV_WIPEONFORK);
+    long result = pages_keep_from_children(&process_page, sizeof process_page);
     if (result < 0)
         return result;
+    /* Pages that a child shares could not be told from those that were only read, when they are measured. */
+    pages_keep_from_children(rule_cache, sizeof rule_cache);
     /* A replacement such as libfaketime's tells another time, and may allocate while this library holds its lock. */
-    void *kernel_clock = objects_find_function(CPU_VDSO_CLOCK_GETTIME);
+    void *kernel_clock = objects_find_kernel_function(CPU_VDSO_CLOCK_GETTIME);
     if (kernel_clock)
         monotonic_use(kernel_clock);
     uint64_t signals = process_lock();
@@ -122,7 +132,8 @@ static long adopt_settings(void)
     if (!channel_is_read(session.channel) || session.settings.depth - 1 >= MAX_DEPTH)
         return -EPROTO;
     session.id++;
-    return session.settings.sample_interval && !samples_init() ? -ENOMEM : 0;
+    struct own_range *ranges = session.channel->own_memory.ranges;
+    return session.settings.sample_interval && !samples_init(&ranges[OWN_SAMPLES]) ? -ENOMEM : 0;
 }
 
 static void start_recording(void)
@@ -138,7 +149,7 @@ static struct lobby *map_own_lobby(void)
     return lobby < 0 ? NULL : (struct lobby *)lobby;
 }
 
-long session_start(struct patch_choices choices)
+long session_start(struct patch_choices choices, bool is_program_start)
 {
     uint64_t signals = process_lock();
     long result = adopt_settings();
@@ -167,7 +178,7 @@ long session_start(struct patch_choices choices)
     /* A borrowed thread does not wait for its recorder, which is busy borrowing it. */
     struct thread *thread = thread_enter();
     if (thread) {
-        modules_announce(&thread->buffer, choices.loader_is_idle);
+        modules_announce(&thread->buffer, is_program_start);
         thread_leave(thread);
     }
     return result;
@@ -186,14 +197,14 @@ long session_stop(void)
     if (is_read)
         return -EBUSY;
 
-    long result = patch_undo();
+    patch_undo();
     signals = process_lock();
-    if (result == 0 && id == session.id) {
+    if (id == session.id) {
         release_channel();
         release_lobby();
     }
     process_unlock(signals);
-    return result;
+    return 0;
 }
 
 /* Closes the descriptor. */
@@ -219,7 +230,7 @@ void session_start_through(struct lobby *lobby)
     children_lobby = lobby;
     if (fd >= 0)
         offer_channel(lobby, fd);
-    if (fd < 0 || session_start((struct patch_choices){.loader_is_idle = true}) < 0 || !session.settings.children)
+    if (fd < 0 || session_start((struct patch_choices){0}, true) < 0 || !session.settings.children)
         release_lobby();
 }
 
@@ -260,8 +271,11 @@ void session_notice_refusal(struct channel *channel)
 void session_notice_exit(void)
 {
     uint64_t signals = process_lock();
-    if (process_page.is_set_up && session.channel && SYSCALL(SYS_getpid) == session.pid)
+    if (process_page.is_set_up && session.channel && SYSCALL(SYS_getpid) == session.pid) {
         session.channel->exiting = true;
+        /* The reader cannot measure the process's memory once it has gone. */
+        channel_wait_for_count(session.channel, &session.channel->exit_seen, 1, MAX_EXIT_WAIT_NS);
+    }
     process_unlock(signals);
 }
 

@@ -2,7 +2,16 @@
 #pragma once
 
 #include "inject/patch.h"
-#include "track/channel.h"
+#include "inject/pool.h"
+
+/* Which of the channel's ranges of own memory describes what. */
+enum own_range_index {
+    OWN_VARIABLES,
+    OWN_SAMPLES,
+    OWN_THREAD_STATES,
+    OWN_UNWINDERS = OWN_THREAD_STATES + MAX_POOL_BLOCKS,
+    OWN_WRITER = OWN_UNWINDERS + MAX_POOL_BLOCKS, /* And those that follow. */
+};
 
 /* Guarded by process_lock(). */
 extern struct session {
@@ -17,8 +26,8 @@ extern struct session {
 /* Makes a channel, and returns its descriptor. */
 long session_open(void);
 
-/* Hooks the program for the channel that this thread opened, or releases it. */
-long session_start(struct patch_choices choices);
+/* Hooks the program for the channel that this thread opened, or releases it. These two need the load lock. */
+long session_start(struct patch_choices choices, bool is_program_start);
 long session_stop(void);
 
 /* Opens a channel, offers it in the lobby, and starts if a recorder takes it. */

@@ -1,6 +1,7 @@
 #include "inject/standalone.h"
 
 #include "heapattach.h"
+#include "inject/load_lock.h"
 #include "inject/objects.h"
 #include "inject/output.h"
 #include "inject/session.h"
@@ -8,6 +9,7 @@
 #include "track/journal.h"
 #include "track/lifeline.h"
 #include "track/raw_writer.h"
+#include "track/stream.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -19,7 +21,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-enum { DEFAULT_DEPTH = 256, START_ATTEMPTS = 100, RETRY_NS = 10 * NS_PER_MS };
+enum { DEFAULT_DEPTH = 256 };
 enum phase { IDLE, STARTING, RUNNING, FINISHED };
 
 struct writer {
@@ -28,6 +30,7 @@ struct writer {
     bool is_called_off;             /* The hooks could not be installed, so nothing is to be written. */
     _Atomic unsigned *thread_count; /* glibc's, or NULL. */
     struct channel *channel;        /* A mapping of its own, as the session may release its one at any time. */
+    long start_result;
     struct journal journal;
     struct raw_writer raw;
     struct lifeline lifeline;
@@ -35,6 +38,12 @@ struct writer {
 };
 
 int __cxa_atexit(void (*function)(void *), void *argument, void *module); /* NOLINT(bugprone-reserved-identifier) */
+
+static struct {
+    __typeof__(pthread_create) *create_thread;
+    __typeof__(pthread_join) *join_thread;
+    __typeof__(dlsym) *find_symbol;
+} libc;
 
 static struct writer *writer;
 static pthread_t writer_thread;
@@ -75,9 +84,27 @@ static uint64_t stat_number(int number)
     return value;
 }
 
+static void describe_own_memory(void)
+{
+    const struct merge *merge = &writer->journal.merge;
+    struct own_memory *own = &writer->channel->own_memory;
+    struct own_range *range = &own->ranges[OWN_WRITER];
+    own_range_set(range++, writer, sizeof *writer, true);
+    own_range_set(range++, merge->streams, MAX_THREADS * sizeof *merge->streams, true);
+    own_range_set(range++, merge->queue, MAX_THREADS * sizeof(struct stream *), true);
+    own_range_set(range++, merge->modules, merge->modules_capacity, true);
+    own_range_set(range++, merge->releasing, merge->releasing_capacity, true);
+    uint64_t bytes = merge->tree.nodes.capacity * sizeof *merge->tree.nodes.entries;
+    for (uint32_t i = 0; i < merge->stream_count; i++)
+        bytes += merge->streams[i].stack.capacity;
+    own->other_bytes = bytes;
+}
+
+/* The journal opens an entry to measure the memory, so this is the moment to say which of it is the writer's. */
 static int open_proc_entry(void *context, const char *name)
 {
     (void)context;
+    describe_own_memory();
     /* Not /proc/self, which shows no memory once the main thread has ended. */
     char path[64];
     stpcpy(stpcpy(path, "/proc/thread-self/"), name);
@@ -174,27 +201,51 @@ static void *run_writer(void *unused)
     return unused;
 }
 
-/* Looked up, not linked: before glibc 2.34 they are in a library that attaching must not bring in. */
-static void *find_pthread_function(const char *name)
+struct libc_search {
+    const char *name;
+    void *found;
+};
+
+static int search_while_listed(struct dl_phdr_info *info, size_t size, void *context)
 {
-    void *(*load)(const char *, int) = objects_find_function(name) ? NULL : objects_find_function("__libc_dlopen_mode");
-    if (load)
-        load("libpthread.so.0", RTLD_NOW);
-    return objects_find_function(name);
+    (void)info, (void)size;
+    struct libc_search *search = context;
+    search->found = objects_find_function(search->name);
+    return 1;
+}
+
+static void *find_loaded_function(const char *name)
+{
+    struct libc_search search = {name, NULL};
+    dl_iterate_phdr(search_while_listed, &search);
+    return search.found;
+}
+
+/* Looked up, not linked: before glibc 2.34 they are in libraries that attaching must not bring in. */
+static void *find_libc_function(const char *name, const char *old_library)
+{
+    void *found = find_loaded_function(name);
+    void *(*load)(const char *, int) = found ? NULL : find_loaded_function("__libc_dlopen_mode");
+    return load && load(old_library, RTLD_NOW) ? find_loaded_function(name) : found;
+}
+
+static bool find_libc_functions(void)
+{
+    libc.create_thread = find_libc_function("pthread_create", "libpthread.so.0");
+    libc.join_thread = find_libc_function("pthread_join", "libpthread.so.0");
+    if (!libc.find_symbol)
+        libc.find_symbol = find_libc_function("dlsym", "libdl.so.2");
+    return libc.create_thread && libc.join_thread && libc.find_symbol;
 }
 
 static long start_writer_thread(void)
 {
-    __typeof__(pthread_create) *create = find_pthread_function("pthread_create");
-    if (!create)
-        return -ENOSYS;
-    __typeof__(dlsym) *find_symbol = objects_find_function("dlsym");
-    writer->thread_count = find_symbol ? find_symbol(RTLD_DEFAULT, "__nptl_nthreads") : NULL;
+    writer->thread_count = libc.find_symbol(RTLD_DEFAULT, "__nptl_nthreads");
     /* All but the two with which glibc cancels threads and changes their ids. A closed pipe then gives only EPIPE. */
     uint64_t blocked = ~(UINT64_C(3) << 31), mask = 0;
     SYSCALL(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &mask, sizeof mask);
     phase = STARTING;
-    int error = create(&writer_thread, NULL, run_writer, NULL);
+    int error = libc.create_thread(&writer_thread, NULL, run_writer, NULL);
     SYSCALL(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
     if (!error)
         wait_out_phase(STARTING);
@@ -203,22 +254,21 @@ static long start_writer_thread(void)
     return -error;
 }
 
-/* Pauses, and says so, if an object seemed to be loading and the attempts have not run out. */
-static bool should_retry(long result, int *attempts)
+static void start_session(void)
 {
-    if (result != -EAGAIN || ++*attempts == START_ATTEMPTS)
-        return false;
-    _Atomic uint32_t never_woken = 0;
-    futex_wait(&never_woken, 0, RETRY_NS);
-    return true;
+    writer->start_result = session_start((struct patch_choices){.exits = true}, writer->is_program_start);
+}
+
+static void stop_session(void)
+{
+    session_stop();
 }
 
 static void clean_up(bool has_thread)
 {
     if (has_thread)
-        ((__typeof__(pthread_join) *)find_pthread_function("pthread_join"))(writer_thread, NULL);
-    for (int attempts = 0; should_retry(session_stop(), &attempts);) {
-    }
+        libc.join_thread(writer_thread, NULL);
+    load_lock_run(libc.find_symbol, stop_session);
     if (writer)
         pages_unmap(writer->channel, sizeof *writer->channel);
     pages_unmap(writer, sizeof *writer);
@@ -242,24 +292,21 @@ static long start_writer(long channel, const char *output, bool is_program_start
 
 static long start(const char *output, bool is_program_start)
 {
-    for (int attempts = 0;;) {
-        long channel = session_open();
-        if (channel < 0)
-            return channel;
-        long result = start_writer(channel, output, is_program_start);
-        if (result < 0) {
-            clean_up(false);
-            return result;
-        }
-        result = session_start((struct patch_choices){.exits = true, .loader_is_idle = is_program_start});
-        if (result == 0)
-            return 0;
+    long channel = find_libc_functions() ? session_open() : -ENOSYS;
+    if (channel < 0)
+        return channel;
+    long result = start_writer(channel, output, is_program_start);
+    if (result < 0) {
+        clean_up(false);
+        return result;
+    }
+    result = load_lock_run(libc.find_symbol, start_session) ? writer->start_result : -ENOSYS;
+    if (result < 0) {
         writer->is_called_off = true;
         standalone_finish("cut");
         clean_up(true);
-        if (!should_retry(result, &attempts))
-            return result == -EAGAIN ? -ETIMEDOUT : result;
     }
+    return result;
 }
 
 long standalone_start(const char *output, bool is_program_start)

@@ -16,8 +16,9 @@ enum {
 
 __thread struct thread *current_thread __attribute__((tls_model("initial-exec")));
 static struct thread ignored_thread = {.is_busy = true};
-static struct thread *threads;
-static uint32_t thread_count, next_to_try;
+static struct thread *threads, *last_tried;
+static uint32_t thread_count;
+static struct pool states, unwinders;
 
 void thread_ignore_self(void)
 {
@@ -37,23 +38,31 @@ static void take_ownership(struct thread *thread)
     thread->tid = SYSCALL(SYS_getpid) == session.pid ? (uint32_t)SYSCALL(SYS_gettid) : session.pid;
 }
 
+static struct thread *add_state(void)
+{
+    struct thread *thread = pool_take(&states, sizeof *thread);
+    if (!thread)
+        return NULL;
+    thread->slot = thread_count++;
+    thread->next = threads;
+    atomic_signal_fence(memory_order_release);
+    return threads = thread;
+}
+
 static struct thread *claim_state(void)
 {
-    if (!threads && !(threads = pages_map(MAX_THREADS * sizeof *threads)))
-        return NULL;
     struct thread *thread = NULL;
     /* Threads beyond the limit come here with every event, so they must not ask after every other thread each time. */
     static bool is_full;
     bool tries_all = thread_count <= REUSE_ATTEMPTS || (thread_count == MAX_THREADS && !is_full);
     uint32_t attempts = tries_all ? thread_count : REUSE_ATTEMPTS;
     while (!thread && attempts--) {
-        next_to_try = (next_to_try + 1) % thread_count;
-        thread = is_abandoned(&threads[next_to_try]) ? &threads[next_to_try] : NULL;
+        last_tried = last_tried && last_tried->next ? last_tried->next : threads;
+        thread = last_tried && is_abandoned(last_tried) ? last_tried : NULL;
     }
     is_full = !thread && thread_count == MAX_THREADS;
-    if (is_full)
+    if (is_full || (!thread && !(thread = add_state())))
         return NULL;
-    thread = thread ? thread : &threads[thread_count++];
     thread->is_busy = false;
     thread->generation = STALE_GENERATION;
     thread->for_signals = NULL;
@@ -64,9 +73,13 @@ static struct thread *claim_state(void)
 static bool join_session(struct thread *thread)
 {
     unwinder_deinit(&thread->unwinder);
-    if (!unwinder_init(&thread->unwinder, session.settings.depth, modules_find))
+    void *pages = pool_take(&unwinders, unwinder_memory_size(session.settings.depth));
+    if (!pages)
         return false;
-    buffer_init(&thread->buffer, session.channel, (uint32_t)(thread - threads), &session.settings);
+    pool_describe(&states, &session.channel->own_memory.ranges[OWN_THREAD_STATES]);
+    pool_describe(&unwinders, &session.channel->own_memory.ranges[OWN_UNWINDERS]);
+    unwinder_init(&thread->unwinder, pages, session.settings.depth, modules_find);
+    buffer_init(&thread->buffer, session.channel, thread->slot, &session.settings);
     thread->session_id = session.id;
     thread->sample_interval = 0;
     thread->sampler = (struct sampler){.random = monotonic_ns() ^ (uint64_t)thread->tid << 40};
@@ -163,18 +176,19 @@ struct thread *thread_enter_slowly(void)
 
 void threads_release(void)
 {
-    for (struct thread *thread = threads; thread < threads + thread_count; thread++) {
+    for (struct thread *thread = threads; thread; thread = thread->next) {
         thread->sampler.bytes_left = 0;
         if (!thread->is_busy) {
             unwinder_deinit(&thread->unwinder);
             thread->buffer.channel = NULL;
         }
     }
+    pool_deinit(&unwinders);
 }
 
 bool threads_use(const struct channel *channel)
 {
-    for (const struct thread *thread = threads; thread < threads + thread_count; thread++)
+    for (const struct thread *thread = threads; thread; thread = thread->next)
         if (thread->is_busy && thread->buffer.channel == channel)
             return true;
     return false;
@@ -182,7 +196,7 @@ bool threads_use(const struct channel *channel)
 
 void threads_forget_others(void)
 {
-    for (struct thread *thread = threads; thread < threads + thread_count; thread++) {
+    for (struct thread *thread = threads; thread; thread = thread->next) {
         const struct thread *own = current_thread;
         while (own && own != thread)
             own = own->for_signals;

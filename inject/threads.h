@@ -15,7 +15,9 @@ struct thread {
     uint64_t sample_interval;
     uint64_t session_id;
     struct thread *for_signals; /* Takes the events of a signal handler that interrupts this one. */
+    struct thread *next;        /* In the list of all states. */
     uint32_t pid, tid;
+    uint32_t slot; /* In the channel. */
 };
 
 extern __thread struct thread *current_thread __attribute__((tls_model("initial-exec"), visibility("hidden")));

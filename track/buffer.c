@@ -43,6 +43,16 @@ void channel_wake_recorder(struct channel *channel)
         futex_wake(&channel->recorder_asleep, 1);
 }
 
+void channel_wait_for_count(struct channel *channel, _Atomic uint32_t *counter, uint32_t wanted, uint64_t limit_ns)
+{
+    uint64_t deadline = monotonic_ns() + limit_ns;
+    for (uint32_t count;
+         (int32_t)((count = *counter) - wanted) < 0 && channel_is_read(channel) && monotonic_ns() < deadline;) {
+        channel_wake_recorder(channel);
+        futex_wait(counter, count, NS_PER_MS);
+    }
+}
+
 /* The lowest free chunk, so that a recorder that keeps up keeps the memory in use small. 0 if there is none. */
 static uint64_t claim_chunk(struct channel *channel)
 {

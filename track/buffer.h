@@ -31,6 +31,9 @@ uint64_t *buffer_write_stamp(struct buffer *buffer, uint64_t *out);
 bool channel_is_read(const struct channel *channel);
 void channel_wake_recorder(struct channel *channel);
 
+/* Waits until the recorder has raised one of the channel's counters to `wanted`, or the time is up. */
+void channel_wait_for_count(struct channel *channel, _Atomic uint32_t *counter, uint32_t wanted, uint64_t limit_ns);
+
 /* Room for fewer than CHUNK_WORDS words. NULL when the event must be dropped, or no one reads any more. */
 ALWAYS_INLINE uint64_t *buffer_reserve(struct buffer *buffer, size_t count)
 {

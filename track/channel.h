@@ -47,15 +47,25 @@ struct lobby {
     _Atomic uint64_t visitors[256]; /* The pid in the upper half, the channel's descriptor in the lower. */
 };
 
-enum { MAX_OWN_RANGES = 8 };
+enum { MAX_OWN_RANGES = 64 };
 
 /* The library's private memory, which is no part of the program's growth. */
 struct own_memory {
-    struct {
+    /* These are touched bit by bit, so the reader counts their pages. */
+    struct own_range {
         _Atomic uint64_t start, size;
-    } ranges[MAX_OWN_RANGES];     /* These are touched bit by bit, so the reader counts their pages. */
+        /* No page is read before it is written, so each that is present counts, even while a child shares it. */
+        _Atomic uint64_t is_written_first;
+    } ranges[MAX_OWN_RANGES];
     _Atomic uint64_t other_bytes; /* About how much is resident outside them. */
 };
+
+static inline void own_range_set(struct own_range *range, const void *start, size_t size, bool is_written_first)
+{
+    range->start = (uintptr_t)start;
+    range->is_written_first = is_written_first;
+    range->size = size;
+}
 
 struct channel_slot {
     _Alignas(2 * CACHE_LINE) _Atomic uint64_t head; /* The word after the last whole record, or 0. */

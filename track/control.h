@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 
 /* Changes with the layout of anything that the command and the library share. */
-enum { CONTROL_VERSION = 1 };
+enum { CONTROL_VERSION = 2 };
 
 /* The names of the memfds, as /proc/PID/maps and /proc/PID/fd show them after "/memfd:". */
 #define LIBRARY_MEMFD_NAME "libheapattach.so"
@@ -21,9 +21,9 @@ enum control_operation {
 };
 
 /*
- * Returns a negative errno on failure: EPROTO for another version, EBUSY while a live recorder has the channel, and
- * EAGAIN when another thread is in the way and the call should be repeated. It keeps errno and a pending dlerror,
- * allocates nothing, uses under 4 KiB of stack, and takes the loader's list lock (dl_iterate_phdr).
+ * The caller holds the loader's load lock. Returns a negative errno on failure: EPROTO for another version, and EBUSY
+ * while a live recorder has the channel. It keeps errno and a pending dlerror, allocates nothing, uses under 4 KiB of
+ * stack, and takes no lock of the loader's.
  */
 #define CONTROL_SYMBOL "heapattach_control"
 long heapattach_control(long version, long operation);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 /* The library has no larger range, so the target made this one up. */
-enum { LARGEST_OWN_RANGE = 64 << 20 };
+enum { LARGEST_OWN_RANGE = 256 << 20 };
 
 /* Bits of an entry in the page map. */
 #define PAGE_IS_PRESENT (UINT64_C(1) << 63)
@@ -11,7 +11,7 @@ enum { LARGEST_OWN_RANGE = 64 << 20 };
 #define PAGE_IS_SHARED_OR_FILE (UINT64_C(1) << 61)
 #define PAGE_IS_EXCLUSIVE (UINT64_C(1) << 56)
 
-uint64_t pagemap_count_anonymous(int pagemap, uint64_t start, uint64_t size)
+static uint64_t count_pages(int pagemap, uint64_t start, uint64_t size, bool is_written_first)
 {
     enum { AT_ONCE = 512 };
     uint64_t entries[AT_ONCE], pages = 0;
@@ -23,11 +23,17 @@ uint64_t pagemap_count_anonymous(int pagemap, uint64_t start, uint64_t size)
         for (size_t i = 0; i < (size_t)length / sizeof *entries; i++, page++) {
             /* A page that was only read is present too, as the kernel's one page of zeroes. That is never exclusive. */
             uint64_t entry = entries[i]; /* NOLINT(clang-analyzer-core.uninitialized.Assign): the kernel filled it. */
-            bool is_held = entry & PAGE_IS_SWAPPED || (entry & PAGE_IS_PRESENT && entry & PAGE_IS_EXCLUSIVE);
+            bool is_held =
+                entry & PAGE_IS_SWAPPED || (entry & PAGE_IS_PRESENT && (is_written_first || entry & PAGE_IS_EXCLUSIVE));
             pages += is_held && !(entry & PAGE_IS_SHARED_OR_FILE);
         }
     }
     return pages * PAGE_BYTES;
+}
+
+uint64_t pagemap_count_anonymous(int pagemap, uint64_t start, uint64_t size)
+{
+    return count_pages(pagemap, start, size, false);
 }
 
 static uint64_t measure_own_ranges(const struct memory_gauge *gauge, const struct own_memory *own)
@@ -39,7 +45,7 @@ static uint64_t measure_own_ranges(const struct memory_gauge *gauge, const struc
     for (size_t i = 0; i < MAX_OWN_RANGES; i++) {
         uint64_t size = own->ranges[i].size;
         if (size <= LARGEST_OWN_RANGE)
-            bytes += pagemap_count_anonymous(pagemap, own->ranges[i].start, size);
+            bytes += count_pages(pagemap, own->ranges[i].start, size, own->ranges[i].is_written_first);
     }
     SYSCALL(SYS_close, pagemap);
     return bytes;

@@ -1,6 +1,6 @@
 #include "track/rule_cache.h"
 
-_Alignas(CACHE_LINE) _Atomic uint64_t rule_cache[1 << RULE_SET_BITS][2];
+_Alignas(PAGE_BYTES) _Atomic uint64_t rule_cache[1 << RULE_SET_BITS][2];
 
 unwind_rule rule_cache_learn(uintptr_t ip, module_finder *find_module)
 {

@@ -40,11 +40,18 @@ void pages_unmap(void *pages, size_t size)
         SYSCALL(SYS_munmap, pages, size);
 }
 
+long pages_keep_from_children(void *pages, size_t size)
+{
+    return SYSCALL(SYS_madvise, pages, size, MADV_WIPEONFORK);
+}
+
 bool pages_reserve(void *pages_pointer, size_t *capacity, size_t size)
 {
     if (size <= *capacity)
         return true;
-    size_t grown = page_start(size * 2 + PAGE_BYTES);
+    /* A small array, of which there may be one for each thread, gets no page that it does not use. */
+    enum { SMALL = 4 * PAGE_BYTES };
+    size_t grown = whole_pages(size <= SMALL ? size : size * 2);
     void *old, *pages = pages_map(grown);
     if (!pages)
         return false;

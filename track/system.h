@@ -27,11 +27,18 @@ static inline uintptr_t page_start(uintptr_t address)
     return address & -(uintptr_t)PAGE_BYTES;
 }
 
+static inline size_t whole_pages(size_t size)
+{
+    return page_start(size + PAGE_BYTES - 1);
+}
+
 /* Zeroed pages that take memory only once touched, or NULL. */
 void *pages_map(size_t size);
 /* The first `size` bytes of a shared file, or NULL. */
 void *pages_map_file(int fd, size_t size);
 void pages_unmap(void *pages, size_t size);
+/* A forked child finds these private pages zeroed. Returns 0 or a negative errno. */
+long pages_keep_from_children(void *pages, size_t size);
 /* Makes room for `size` bytes and keeps the contents. The pages may move. */
 bool pages_reserve(void *pages_pointer, size_t *capacity, size_t size);
 

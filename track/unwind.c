@@ -34,31 +34,30 @@ struct window {
 
 extern void *__libc_stack_end; /* NOLINT(bugprone-reserved-identifier) */
 
-static size_t memory_size(uint32_t depth)
+size_t unwinder_memory_size(uint32_t depth)
 {
-    return HINT_COUNT * sizeof(uint16_t) +
-           (depth + 2) * (sizeof(struct frame) + sizeof(struct unwind_check) + sizeof(struct unwind_step) +
-                          sizeof(uintptr_t) + sizeof(struct fp_need));
+    size_t per_frame = sizeof(struct frame) + sizeof(struct unwind_check) + sizeof(struct unwind_step) +
+                       sizeof(uintptr_t) + sizeof(struct fp_need);
+    return whole_pages(HINT_COUNT * sizeof(uint16_t) + (depth + 2) * per_frame);
 }
 
-bool unwinder_init(struct unwinder *unwinder, uint32_t depth, module_finder *find_module)
+void unwinder_init(struct unwinder *unwinder, void *pages, uint32_t depth, module_finder *find_module)
 {
-    *unwinder = (struct unwinder){.hints = pages_map(memory_size(depth)), .depth = depth, .find_module = find_module};
-    if (!unwinder->hints)
-        return false;
+    *unwinder = (struct unwinder){.hints = pages, .depth = depth, .find_module = find_module};
     unwinder->frames = (struct frame *)(unwinder->hints + HINT_COUNT);
     unwinder->steps = (struct unwind_step *)(unwinder->frames + depth + 2);
     unwinder->checks = (struct unwind_check *)(unwinder->steps + depth + 2);
     unwinder->fps = (uintptr_t *)(unwinder->checks + depth + 2);
     unwinder->needs = (struct fp_need *)(unwinder->fps + depth + 2);
     unwinder->outermost = 1;
-    return true;
 }
 
 void unwinder_deinit(struct unwinder *unwinder)
 {
-    pages_unmap(unwinder->hints, memory_size(unwinder->depth));
+    /* Forgotten first, or a child that another thread forks meanwhile would unmap them again. */
+    void *pages = unwinder->hints;
     unwinder->hints = NULL;
+    pages_unmap(pages, unwinder_memory_size(unwinder->depth));
 }
 
 void unwinder_adopt(struct unwinder *unwinder, bool is_first_thread)

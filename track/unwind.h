@@ -35,8 +35,10 @@ struct unwinder {
     module_finder *find_module;
 };
 
-/* Keeps the innermost `depth` frames of a stack. Fails when out of memory. */
-bool unwinder_init(struct unwinder *unwinder, uint32_t depth, module_finder *find_module);
+size_t unwinder_memory_size(uint32_t depth);
+
+/* Keeps the innermost `depth` frames of a stack. Takes over zeroed pages of that size, and unmaps them in the end. */
+void unwinder_init(struct unwinder *unwinder, void *pages, uint32_t depth, module_finder *find_module);
 void unwinder_deinit(struct unwinder *unwinder);
 
 /* Gives the unwinder to the calling thread. */

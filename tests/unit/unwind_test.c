@@ -59,7 +59,7 @@ FRAME static void compare_stacks(const struct link *link)
 static void compare_chains(uint32_t depth, size_t count)
 {
     reused_stacks = cut_stacks = 0;
-    assert_true(unwinder_init(&unwinder, depth, find_module));
+    unwinder_init(&unwinder, pages_map(unwinder_memory_size(depth)), depth, find_module);
     unwinder_adopt(&unwinder, true);
     run_chains(depth, count, compare_stacks);
     unwinder_deinit(&unwinder);

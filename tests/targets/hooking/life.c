@@ -93,6 +93,12 @@ static void leave_at_once(void)
     _exit(0);
 }
 
+static void grow_and_exit(void)
+{
+    KEEP(memset(KEEP(malloc(8 << 20)), 1, 8 << 20));
+    exit(0);
+}
+
 static struct channel *find_channel(void)
 {
     FILE *maps = fopen("/proc/self/maps", "r");
@@ -139,6 +145,7 @@ int main(int argc, char **argv)
         {"kill", be_killed},
         {"crash", crash},
         {"_exit", leave_at_once},
+        {"grow_and_exit", grow_and_exit},
         {"scribble", scribble},
         {0},
     };
