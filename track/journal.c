@@ -44,18 +44,25 @@ void journal_begin(struct journal *journal, const struct journal_subject *subjec
     journal_write_header(&journal->out, subject, journal->start_unix_ms);
 }
 
-static void write_memory(struct journal *journal, bool is_edge)
+/* These lines describe the moment between two ticks, so they come before a mark that starts or ends a window there. */
+static struct memory_use write_memory(struct journal *journal, bool is_edge)
 {
-    struct memory_use now = memory_gauge_read(&journal->gauge, journal->merge.channel);
-    if (!now.resident)
-        return;
-    if (now.resident != journal->memory.resident)
-        fd_writer_line(&journal->out, "R %x", now.resident / PAGE_BYTES);
-    if (now.anonymous != journal->memory.anonymous)
-        fd_writer_line(&journal->out, "#R %x", now.anonymous);
-    journal->memory = now;
     if (journal->subject.describe_memory)
         journal->subject.describe_memory(journal->subject.context, is_edge);
+    struct memory_use now = memory_gauge_read(&journal->gauge, journal->merge.channel);
+    if (now.resident && now.anonymous != journal->memory.anonymous) {
+        fd_writer_line(&journal->out, "#R %x", now.anonymous);
+        journal->memory.anonymous = now.anonymous;
+    }
+    return now;
+}
+
+static void write_resident_size(struct journal *journal, struct memory_use now)
+{
+    if (now.resident && now.resident != journal->memory.resident) {
+        fd_writer_line(&journal->out, "R %x", now.resident / PAGE_BYTES);
+        journal->memory.resident = now.resident;
+    }
 }
 
 /* The label may be NULL. */
@@ -69,16 +76,17 @@ static void start_tick(struct journal *journal, const char *label, bool is_edge)
         fd_writer_line(&journal->out, "#L %x", lost - journal->lost);
         journal->lost = lost;
     }
+    struct memory_use memory = write_memory(journal, is_edge);
     journal->tick_ns = journal->clock.elapsed_ns;
     fd_writer_line(&journal->out, "c %x", journal->tick_ns / NS_PER_MS);
     if (label)
         fd_writer_line(&journal->out, "#K %t", label);
-    write_memory(journal, is_edge);
+    write_resident_size(journal, memory);
 }
 
 static void write_mark(void *journal, const char *label)
 {
-    start_tick(journal, label, true);
+    start_tick(journal, label, false);
 }
 
 static void locate_module(void *context, struct module *module)
@@ -92,7 +100,7 @@ bool journal_connect(struct journal *journal, struct channel *channel, struct si
     if (!merge_init(&journal->merge, channel, sink, (struct merge_listener){locate_module, write_mark, journal}))
         return false;
     journal->gauge = (struct memory_gauge){.open_entry = journal->subject.open_proc_entry, journal->subject.context};
-    write_memory(journal, true);
+    write_resident_size(journal, write_memory(journal, false));
     return true;
 }
 
@@ -172,7 +180,7 @@ static void catch_up(struct journal *journal)
 void journal_mark(struct journal *journal, const char *label)
 {
     catch_up(journal);
-    write_mark(journal, label);
+    start_tick(journal, label, true);
     fd_writer_flush(&journal->out);
 }
 

@@ -21,7 +21,8 @@ struct journal_subject {
     /* These get `context`. */
     proc_opener *open_proc_entry;
     void (*locate_module)(void *context, struct module *module);
-    /* Optional. Adds lines to a tick that has just begun. `is_edge` says that a window is likely to start or end. */
+    /* Optional. Adds lines at the end of a tick. At an edge, a window may start or end, and the merge is not reading.
+     */
     void (*describe_memory)(void *context, bool is_edge);
     void *context;
 };

@@ -46,8 +46,35 @@ static void add_site(void *context, const struct site *site)
     ARRAY_PUSH(&analysis->tallies, tally);
 }
 
+static struct heap_level whole_heap(const struct analysis *analysis)
+{
+    return (struct heap_level){analysis->live + analysis->filtered_live, analysis->blocks};
+}
+
+/* The volume moves with every allocation that is counted, and the number of blocks with every free. */
+static void note_events(struct analysis *analysis)
+{
+    if (analysis->has_unnoted_events || analysis->noted_volume != analysis->volume ||
+        analysis->noted_blocks != analysis->blocks)
+        accounting_note_events(&analysis->accounting);
+    analysis->has_unnoted_events = false;
+    analysis->noted_volume = analysis->volume;
+    analysis->noted_blocks = analysis->blocks;
+}
+
+static void account_for_tick(struct analysis *analysis)
+{
+    note_events(analysis);
+    accounting_end_tick(&analysis->accounting, whole_heap(analysis),
+                        (struct heap_level){analysis->bucket_peak + analysis->filtered_peak,
+                                            MAX(analysis->blocks_at_bucket_peak, analysis->blocks)});
+    analysis->filtered_peak = analysis->filtered_live;
+    analysis->blocks_at_bucket_peak = analysis->blocks;
+}
+
 static void end_tick(struct analysis *analysis)
 {
+    account_for_tick(analysis);
     size_t bucket = analysis->timeline.count - 1;
     for (size_t i = 0; i < analysis->touched.count; i++) {
         struct tally *tally = &analysis->tallies.items[analysis->touched.items[i]];
@@ -69,6 +96,9 @@ static void end_tick(struct analysis *analysis)
         all.allocations += analysis->histograms.sizes[i].allocations;
         all.bytes += analysis->histograms.sizes[i].bytes;
     }
+    if (all.allocations && !analysis->in_timeline.allocations)
+        analysis->window.first_allocation_ms = analysis->trace->ticks.items[analysis->open_tick];
+    analysis->open_tick = trace_tick(analysis->trace);
     moment->allocations += all.allocations - analysis->in_timeline.allocations;
     moment->bytes += all.bytes - analysis->in_timeline.bytes;
     analysis->in_timeline = all;
@@ -124,7 +154,10 @@ void analysis_catch_up(struct analysis *analysis)
 static void open_window(struct analysis *analysis, uint64_t ms)
 {
     analysis->phase = IN_WINDOW;
-    analysis->first_tick = trace_tick(analysis->trace);
+    analysis->first_tick = analysis->open_tick = trace_tick(analysis->trace);
+    note_events(analysis);
+    accounting_open_window(&analysis->accounting, whole_heap(analysis));
+    analysis->filtered_peak = analysis->filtered_live;
     for (size_t i = 0; i < analysis->tallies.count; i++) {
         struct tally *tally = &analysis->tallies.items[i];
         if (tally->is_selected) {
@@ -198,6 +231,15 @@ static void note_resident(void *context, uint64_t bytes)
         analysis->options.observer.resident(analysis->options.observer.context, analysis->trace, bytes);
 }
 
+static void note_reading(void *context, enum memory_reading reading, int64_t bytes)
+{
+    struct analysis *analysis = context;
+    if (analysis->phase == AFTER_WINDOW)
+        return;
+    note_events(analysis);
+    accounting_note_reading(&analysis->accounting, reading, bytes);
+}
+
 static void pass_raw_event(void *context, const struct raw_event *event)
 {
     struct analysis *analysis = context;
@@ -220,6 +262,7 @@ struct analysis *analysis_create(struct catalog *catalog, const struct analysis_
         .tick = start_tick,
         .mark = pass_mark,
         .resident = note_resident,
+        .reading = note_reading,
         .raw_event = options->observer.raw_event ? pass_raw_event : NULL,
     };
     struct reader_options reading = {

@@ -7,14 +7,35 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MARKS_LISTED = 8, TRACES_NAMED = 8 };
+enum {
+    MARKS_LISTED = 8,
+    TRACES_NAMED = 8,
+    ENDING_DELAY_MS = 1000, /* The recorder notices a process's end within this time. */
+};
+
+/* A child that ended before a mark was set has no such mark, and rightly no part in what follows it. */
+static bool ended_before_mark(const struct result *result, const struct recording *recording)
+{
+    const struct trace_facts *facts = &recording->facts;
+    for (size_t i = 0; i < result->recordings.count && facts->start_unix_ms && facts->end_reason <= END_EXEC; i++) {
+        const struct recording *other = &result->recordings.items[i];
+        for (size_t j = 0; j < other->marks.count && other->facts.start_unix_ms <= facts->start_unix_ms; j++) {
+            const char *label = catalog_string(result->catalog, other->marks.items[j].label);
+            uint64_t set_at = other->facts.start_unix_ms + other->marks.items[j].ms;
+            if (label && strcmp(label, recording->missing_mark) == 0 &&
+                facts->start_unix_ms + facts->duration_ms <= set_at + ENDING_DELAY_MS)
+                return true;
+        }
+    }
+    return false;
+}
 
 char *caveat_about_window(const struct result *result, const struct recording *recording)
 {
     if (recording->ambiguous_time)
         return xasprintf("'%s' is both a time and a mark's label: write mark:%s, or the time in another unit",
                          recording->ambiguous_time, recording->ambiguous_time);
-    if (!recording->missing_mark)
+    if (!recording->missing_mark || ended_before_mark(result, recording))
         return NULL;
     char *text;
     size_t size;
@@ -32,10 +53,11 @@ char *caveat_about_window(const struct result *result, const struct recording *r
 }
 
 /* Takes the text, which may be NULL. */
-static void add(caveat_list *caveats, const char *path, bool is_grave, char *text)
+static void add(caveat_list *caveats, const char *path, enum caveat_kind kind, char *text)
 {
     if (text)
-        ARRAY_PUSH(caveats, (struct caveat){path ? xasprintf("%s: %s", path, text) : xstrdup(text), is_grave});
+        ARRAY_PUSH(caveats,
+                   (struct caveat){path ? xasprintf("%s: %s", path, text) : xstrdup(text), kind, kind != CAVEAT_NOTE});
     free(text);
 }
 
@@ -55,22 +77,47 @@ static char *describe_end(const struct catalog *catalog, const struct trace_fact
     return cause ? xasprintf("%s (%s)", endings[facts->end_reason], cause) : xstrdup(endings[facts->end_reason]);
 }
 
+/* With --children, the new program has a trace of its own. */
+static bool is_continued(const struct result *result, const struct recording *recording)
+{
+    const struct trace_facts *facts = &recording->facts;
+    for (size_t i = 0; i < result->recordings.count && facts->end_reason == END_EXEC; i++) {
+        const struct trace_facts *other = &result->recordings.items[i].facts;
+        if (other->pid == facts->pid && other->start_unix_ms >= facts->start_unix_ms &&
+            (other->start_unix_ms > facts->start_unix_ms || other->end_reason != END_EXEC))
+            return true;
+    }
+    return false;
+}
+
+static enum caveat_kind judge_end(const struct result *result, const struct recording *recording)
+{
+    if (is_continued(result, recording) ||
+        (recording->missing_mark && !recording->window.has_opened && ended_before_mark(result, recording)))
+        return CAVEAT_NOTE;
+    bool is_cut_short = recording->facts.end_reason > END_EXEC && !recording->window.has_closed;
+    return is_cut_short ? CAVEAT_CUT_SHORT : CAVEAT_UNFINISHED;
+}
+
 static void add_recording(caveat_list *caveats, const struct result *result, const struct recording *recording,
                           const char *path)
 {
     const struct trace_facts *facts = &recording->facts;
-    add(caveats, path, true, describe_end(result->catalog, facts));
+    const struct catalog *catalog = result->catalog;
+    add(caveats, path, judge_end(result, recording), describe_end(catalog, facts));
     if (facts->lost_events)
-        add(caveats, path, true,
+        add(caveats, path, CAVEAT_MISSED_EVENTS,
             xasprintf("the trace is incomplete: %s events were lost", units_count(facts->lost_events).text));
     if (facts->allocator_warning)
-        add(caveats, path, true,
-            xasprintf("part of the heap was not seen: %s", catalog_string(result->catalog, facts->allocator_warning)));
+        add(caveats, path, CAVEAT_MISSED_EVENTS,
+            xasprintf("part of the heap was not seen: %s", catalog_string(catalog, facts->allocator_warning)));
+    if (facts->descendants_warning)
+        add(caveats, path, CAVEAT_UNFINISHED, xstrdup(catalog_string(catalog, facts->descendants_warning)));
     if (facts->other_warning)
-        add(caveats, path, false, xstrdup(catalog_string(result->catalog, facts->other_warning)));
-    add(caveats, path, true, caveat_about_window(result, recording));
+        add(caveats, path, CAVEAT_NOTE, xstrdup(catalog_string(catalog, facts->other_warning)));
+    add(caveats, path, CAVEAT_NO_WINDOW, caveat_about_window(result, recording));
     if (!recording->window.has_opened && !recording->missing_mark)
-        add(caveats, path, true,
+        add(caveats, path, CAVEAT_NO_WINDOW,
             xasprintf("the window is empty; the trace lasts %s",
                       units_duration(facts->duration_ms * MILLISECOND).text));
 }
@@ -91,33 +138,87 @@ static void add_many_recordings(caveat_list *caveats, const struct result *resul
     for (size_t first = 0, end = 0; first < all.count; first = end) {
         while (end < all.count && compare_texts(&all.items[first], &all.items[end]) == 0)
             end++;
-        add(caveats, NULL, all.items[first].is_grave,
+        add(caveats, NULL, all.items[first].kind,
             xasprintf("%zu of %zu traces: %s", end - first, result->recordings.count, all.items[first].text));
     }
     caveats_deinit(&all);
 }
 
+int64_t result_notable_bytes(const struct result *result, int64_t unexplained)
+{
+    /* Twice the margin, or one sound recording in 40 would be warned of. A few intervals can yield no sample at all. */
+    int64_t error = 2 * figures_error(&result->totals, METRIC_GROWTH) + 8 * (int64_t)result->sample_interval;
+    return unexplained > error ? memory_account_beyond_noise(&result->memory, unexplained) : 0;
+}
+
+static const char *advise_on_unexplained(const struct result *result)
+{
+    uint32_t unused;
+    if (index_find(&result->catalog->string_index, key_of_text("_PyEval_EvalFrameDefault"), &unused))
+        return "Python keeps its small objects apart: start it with PYTHONMALLOC=malloc, and record again";
+    if (!result->is_mappings && result_facts(result).has_mappings)
+        return "`report --mmap` shows who mapped memory; `heapattach run` also sees calls through stored pointers";
+    return "record again with --mmap to see who maps memory, or with `heapattach run` to see calls through stored "
+           "pointers too";
+}
+
+static void add_other_growth(caveat_list *caveats, const struct result *result, const char *path)
+{
+    const struct memory_account *memory = &result->memory;
+    if (result_notable_bytes(result, memory->unexplained))
+        add(caveats, path, CAVEAT_OTHER_GROWTH,
+            xasprintf("%s of the process's growth is unexplained, and may be a leak that the trace does not show; %s",
+                      units_size((uint64_t)memory->unexplained).text, advise_on_unexplained(result)));
+    if (memory_account_beyond_noise(memory, memory->children))
+        add(caveats, path, CAVEAT_OTHER_GROWTH,
+            xasprintf("child processes that were not recorded grew by up to %s; record again with --children",
+                      units_size((uint64_t)memory->children).text));
+}
+
+static const char *describe_emptiness(const struct result *result)
+{
+    if (!result->is_mappings)
+        return "no allocation was recorded in the window, or none passes the filters";
+    if (result_facts(result).has_mappings)
+        return "the program made no mapping in the window, or none passes the filters; those of libc and the allocator "
+               "are not recorded";
+    return "no mapping was recorded in the window, or none passes the filters; recording needs --mmap too";
+}
+
+static bool has_old_enough_blocks(const struct result *result)
+{
+    for (size_t i = 0; i < result->recordings.count; i++) {
+        const struct recording *recording = &result->recordings.items[i];
+        const struct window *window = &recording->window;
+        if (recording->has_allocations && window->first_allocation_ms + result->min_age_ms <= window->end_ms)
+            return true;
+    }
+    return false;
+}
+
 void caveats_collect(caveat_list *caveats, const struct result *result, bool name_traces)
 {
+    const char *path = name_traces && result->recordings.count == 1 ? result->recordings.items[0].path : NULL;
+    add_other_growth(caveats, result, path);
     if (result->recordings.count > TRACES_NAMED)
         add_many_recordings(caveats, result);
     for (size_t i = 0; i < result->recordings.count && result->recordings.count <= TRACES_NAMED; i++) {
         const struct recording *recording = &result->recordings.items[i];
         add_recording(caveats, result, recording, name_traces || result->recordings.count > 1 ? recording->path : NULL);
     }
-    const char *path = name_traces && result->recordings.count == 1 ? result->recordings.items[0].path : NULL;
     if (result->totals.of[METRIC_ALLOCATIONS] == 0)
-        add(caveats, path, true,
-            xstrdup(
-                result->is_mappings
-                    ? "no mapping was recorded in the window, or none passes the filters; recording needs --mmap too"
-                    : "no allocation was recorded in the window, or none passes the filters"));
+        add(caveats, path, CAVEAT_NO_ALLOCATIONS, xstrdup(describe_emptiness(result)));
+    else if (result->min_age_ms && !has_old_enough_blocks(result))
+        add(caveats, path, CAVEAT_TOO_YOUNG,
+            xasprintf("no block can count as leaked, since none was allocated %s before the window's end; record for "
+                      "longer, or lower --min-age",
+                      units_duration(result->min_age_ms * MILLISECOND).text));
     if (figures_are_unsure(&result->totals))
-        add(caveats, path, false,
+        add(caveats, path, CAVEAT_NOTE,
             xasprintf("%s frees were missed, so stacks marked unsure may leak less than is shown",
                       units_count((uint64_t)result->totals.of[METRIC_MISSED_FREES]).text));
     if (result->sample_interval)
-        add(caveats, path, false,
+        add(caveats, path, CAVEAT_NOTE,
             xasprintf("figures are estimates from one sample per %s; errors hold 19 times out of 20",
                       units_size(result->sample_interval).text));
 }

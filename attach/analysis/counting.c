@@ -1,6 +1,9 @@
 /* The work that an analysis does for each event. */
 #include "attach/analysis/state.h"
 
+#include <stdlib.h>
+#include <sys/param.h>
+
 static struct tally_extra *extra_of(struct tally *tally)
 {
     if (!tally->extra)
@@ -83,7 +86,13 @@ static bool count_outside(struct analysis *analysis, struct tally *tally, const 
     tally->live += change->bytes - change->freed;
     if (tally->is_selected)
         analysis->live += change->bytes - change->freed;
-    return (uint64_t)tally->live <= TRACE_MAX_BYTES && analysis->live <= TRACE_MAX_BYTES;
+    else if (!analysis->trace->sites.items[change->site].is_mapping)
+        analysis->filtered_live += change->bytes - change->freed;
+    analysis->filtered_peak = MAX(analysis->filtered_peak, analysis->filtered_live);
+    analysis->blocks += change->allocations - change->frees;
+    analysis->has_unnoted_events = true;
+    return (uint64_t)tally->live <= TRACE_MAX_BYTES && analysis->live <= TRACE_MAX_BYTES &&
+           analysis->filtered_live <= TRACE_MAX_BYTES && llabs(analysis->blocks) <= TRACE_MAX_TOTAL;
 }
 
 static inline void move_live(struct analysis *analysis, struct tally *tally, int64_t bytes)
@@ -101,6 +110,7 @@ static inline bool count_allocations(struct analysis *analysis, struct tally *ta
 {
     struct size_class *sizes = &analysis->histograms.sizes[histogram_class((uint64_t)size)];
     move_live(analysis, tally, bytes);
+    analysis->blocks += count;
     tally->allocations += count;
     tally->bytes += bytes;
     sizes->allocations += count;
@@ -113,6 +123,7 @@ static inline bool count_frees(struct analysis *analysis, struct tally *tally, i
                                int64_t temporary, uint32_t birth)
 {
     move_live(analysis, tally, -bytes);
+    analysis->blocks -= count;
     tally->frees += count;
     tally->temporary += temporary;
     if (analysis->has_ages) {
@@ -147,6 +158,7 @@ static inline bool note_high(struct analysis *analysis)
     if (analysis->live <= analysis->bucket_peak)
         return true;
     analysis->bucket_peak = analysis->live;
+    analysis->blocks_at_bucket_peak = analysis->blocks;
     if (analysis->live > analysis->peak) {
         analysis->peak = analysis->live;
         analysis->window.peak_ms = analysis->window.end_ms;

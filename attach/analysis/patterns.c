@@ -84,7 +84,8 @@ static bool parse_line(char *line, pattern_list *patterns, struct error *error)
         return true;
     char *pattern = line;
     const char *type = trim(strsep(&pattern, ":"));
-    if (!pattern || strcasecmp(type, "leak") != 0 || !*trim(pattern)) {
+    /* Anchors with no text between them would hide every leak. */
+    if (!pattern || strcasecmp(type, "leak") != 0 || !pattern[strspn(pattern, " \t^$")]) {
         error_set(error, "expected 'leak:PATTERN', not '%.60s%s%.60s'", type, pattern ? ":" : "",
                   pattern ? pattern : "");
         return error_set_remedy(error, "the format is LeakSanitizer's: one pattern a line, and # starts a comment");

@@ -255,6 +255,8 @@ static void add_recording(struct result *result, const struct analysis *analysis
     const struct trace *trace = analysis->trace;
     const struct boundary *boundaries[] = {&analysis->options.since, &analysis->options.until};
     struct recording recording = {.path = path, .facts = trace->facts, .window = analysis->window};
+    recording.window.has_closed = analysis->phase == AFTER_WINDOW;
+    recording.has_allocations = analysis->in_timeline.allocations > 0;
     if (analysis->phase != AFTER_WINDOW)
         recording.missing_mark = boundaries[analysis->phase == IN_WINDOW]->mark;
     for (size_t i = 0; i < trace->marks.count; i++) {
@@ -274,6 +276,7 @@ static bool has_room(const struct result *result, const struct analysis *analysi
         sum |= llabs(result->totals.of[i]);
     for (size_t i = 0; i < result->timeline.count; i++)
         sum |= result->timeline.moments[i].resident;
+    sum |= llabs(result->memory.rise) | result->memory.highest_unexplained | result->memory.children;
     struct trace_facts facts = result_facts(result);
     return result->recordings.count == 0 ||
            (sum | result->pages.page_bytes | (int64_t)(facts.lost_events | facts.earlier_frees)) < TRACE_MAX_TOTAL / 2;
@@ -287,6 +290,9 @@ bool result_add(struct result *result, struct analysis *analysis, const char *pa
     analysis_catch_up(analysis);
     add_recording(result, analysis, path);
     add_stacks(result, analysis);
+    struct memory_account account = accounting_result(&analysis->accounting);
+    memory_account_add(&result->memory, &account);
+    result->min_age_ms = analysis->options.min_age_ms;
     result->is_mappings = analysis->options.mappings;
     result->has_lifetimes &= analysis->has_ages || analysis->tallies.count == 0;
     if (!result->is_mappings)
@@ -314,10 +320,16 @@ struct trace_facts result_facts(const struct result *result)
         }
         all.end_reason = MAX(all.end_reason, facts->end_reason);
         all.duration_ms = MAX(all.duration_ms, facts->duration_ms);
+        all.has_mappings |= facts->has_mappings;
         all.lost_events += facts->lost_events;
         all.earlier_frees += facts->earlier_frees;
     }
     return all;
+}
+
+bool result_has_account(const struct result *result)
+{
+    return result->recordings.count && result->memory.process_count == result->recordings.count;
 }
 
 bool result_resident(const struct result *result, int64_t *start, int64_t *end)

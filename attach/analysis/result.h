@@ -1,6 +1,7 @@
 /* What one or more analyses found. Every output is made from this. */
 #pragma once
 
+#include "attach/analysis/accounting.h"
 #include "attach/analysis/analysis.h"
 #include "attach/analysis/figures.h"
 #include "attach/analysis/pages.h"
@@ -23,8 +24,8 @@ struct histograms {
 
 /* Times count from the start of the recording. */
 struct window {
-    bool has_opened;
-    uint64_t start_ms, end_ms, peak_ms;
+    bool has_opened, has_closed; /* It has closed if it ends before the trace does. */
+    uint64_t start_ms, end_ms, peak_ms, first_allocation_ms;
     int64_t start_resident, end_resident; /* 0 when unknown. */
 };
 
@@ -32,6 +33,7 @@ struct recording {
     const char *path;
     struct trace_facts facts;
     struct window window;
+    bool has_allocations; /* In the window, that pass the filters. */
     ARRAY(struct mark) marks;
     const char *missing_mark;   /* One that the window needs. */
     const char *ambiguous_time; /* A boundary that was taken as a time, but is also a mark's label. */
@@ -68,7 +70,9 @@ struct result {
     enum metric needed_metric;
 
     struct figures totals;
-    int64_t recorded_growth; /* Before suppressions. */
+    int64_t recorded_growth;      /* Before suppressions. */
+    struct memory_account memory; /* Of the traces that have readings. */
+    uint64_t min_age_ms;
     ARRAY(struct stack_entry) stacks;
     ARRAY(struct thread_entry) threads;
     ARRAY(struct suppression) suppressions;
@@ -89,6 +93,9 @@ bool result_add(struct result *result, struct analysis *analysis, const char *pa
 
 /* The traces as one: the worst end, the longest duration, and the sums of the counts. */
 struct trace_facts result_facts(const struct result *result);
+
+/* Whether `memory` covers every trace. */
+bool result_has_account(const struct result *result);
 
 /* Returns false when no trace gives its resident size. */
 bool result_resident(const struct result *result, int64_t *start, int64_t *end);

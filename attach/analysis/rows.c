@@ -35,7 +35,8 @@ static void add_rows(struct rows *rows, struct index *index, const struct result
             ARRAY_PUSH(&rows->list, (struct row){.thread = thread, .number = number});
         struct row *row = &rows->list.items[number];
         /* The stack that leaks most stands for the row. */
-        if (!row->figures.of[METRIC_ALLOCATIONS] || figures->of[METRIC_LEAKED] > row->figures.of[METRIC_LEAKED])
+        if (!row->entry || !row->figures.of[METRIC_ALLOCATIONS] ||
+            figures->of[METRIC_LEAKED] > row->entry->figures.of[METRIC_LEAKED])
             row->entry = entry;
         figures_add(&row->figures, figures);
     }

@@ -1,6 +1,7 @@
 /* What an analysis has counted so far. analysis.c and counting.c keep it, and result.c reads it. */
 #pragma once
 
+#include "attach/analysis/accounting.h"
 #include "attach/analysis/analysis.h"
 #include "attach/analysis/floors.h"
 #include "attach/analysis/patterns.h"
@@ -37,8 +38,9 @@ struct analysis {
     ARRAY(uint32_t) touched; /* In this tick. */
     const struct trace *trace;
     int64_t live, peak, bucket_peak;
-    int64_t volume; /* More than any sum that is kept, so that one comparison rules out overflow. */
-    uint32_t first_tick;
+    int64_t blocks, blocks_at_bucket_peak; /* Live ones, whatever the filters keep. */
+    int64_t volume;                 /* More than any sum that is kept, so that one comparison rules out overflow. */
+    uint32_t first_tick, open_tick; /* The second is the one that end_tick() will end. */
     bool has_ages;
     bool is_detailed; /* Some option needs more than the usual work for each event. */
     struct histograms histograms;
@@ -51,6 +53,10 @@ struct analysis {
     struct timeline timeline;
     struct size_class in_timeline; /* The allocations that it holds already. */
     int64_t resident;
+    struct accounting accounting;
+    int64_t filtered_live, filtered_peak; /* Of the heap's sites that are not selected. The peak is this tick's. */
+    int64_t noted_volume, noted_blocks;   /* When the accounting was last told of events. */
+    bool has_unnoted_events;              /* That were not counted. */
     struct page_density pages;
     struct spans spans;
 };

@@ -2,13 +2,44 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 const char *const outcome_names[] = {"passed", "no_verdict", "failed"};
 
-void verdict_init(struct verdict *verdict, const struct result *result, const struct result *baseline)
+static const struct {
+    const char *name;
+    enum metric metric;
+} limit_kinds[LIMIT_KIND_COUNT] = {
+    [LIMIT_GROWTH] = {"growth", METRIC_GROWTH},
+    [LIMIT_LEAKED] = {"leaked", METRIC_LEAKED},
+    [LIMIT_PEAK] = {"peak", METRIC_PEAK},
+    [LIMIT_ALLOCATIONS] = {"allocations", METRIC_ALLOCATIONS},
+    [LIMIT_RSS_GROWTH] = {"rss-growth", METRIC_GROWTH},
+};
+
+#define ONLY(kind) (1U << (kind))
+#define ALL_LIMITS (ONLY(LIMIT_KIND_COUNT) - 1)
+
+/* The limits that can still pass under each kind of caveat, and those that can still fail for sure. */
+static const struct {
+    unsigned can_pass, can_fail;
+} caveat_effects[CAVEAT_KIND_COUNT] = {
+    [CAVEAT_NOTE] = {ALL_LIMITS, ALL_LIMITS},
+    [CAVEAT_OTHER_GROWTH] = {ALL_LIMITS, ALL_LIMITS}, /* Its size decides. */
+    [CAVEAT_UNFINISHED] = {0, ALL_LIMITS},
+    [CAVEAT_CUT_SHORT] = {0, ONLY(LIMIT_PEAK) | ONLY(LIMIT_ALLOCATIONS)},
+    [CAVEAT_MISSED_EVENTS] = {ONLY(LIMIT_RSS_GROWTH), ONLY(LIMIT_RSS_GROWTH) | ONLY(LIMIT_ALLOCATIONS)},
+    [CAVEAT_NO_ALLOCATIONS] = {ONLY(LIMIT_RSS_GROWTH), ONLY(LIMIT_RSS_GROWTH)},
+    [CAVEAT_TOO_YOUNG] = {ALL_LIMITS & ~ONLY(LIMIT_LEAKED), ALL_LIMITS},
+    [CAVEAT_NO_WINDOW] = {0, 0},
+};
+
+void verdict_init(struct verdict *verdict, const struct result *result, const struct result *baseline,
+                  bool is_heap_only)
 {
-    *verdict = (struct verdict){.result = result, .baseline = baseline};
+    *verdict = (struct verdict){.result = result, .baseline = baseline, .is_heap_only = is_heap_only};
     caveats_collect(&verdict->caveats, result, baseline != NULL);
+    verdict->own_caveat_count = verdict->caveats.count;
     if (baseline)
         caveats_collect(&verdict->caveats, baseline, true);
 }
@@ -36,7 +67,8 @@ static void allow_for_sampling(struct limit *limit, const struct result *result,
     if (baseline)
         error = hypot(error, (double)figures_error(&baseline->totals, limit->metric));
     /* One time in 20, three intervals' worth of bytes yield no sample at all, and so no variance either. */
-    double unseen = metrics[limit->metric].is_bytes ? 3 : 0;
+    /* Blocks can be of a single byte, so as many of them can go unseen. */
+    const double unseen = 3;
     limit->high += llround(hypot(error, unseen * (double)result->sample_interval));
     limit->low -= llround(hypot(error, baseline ? unseen * (double)baseline->sample_interval : 0));
 }
@@ -46,25 +78,75 @@ static bool straddles(const struct limit *limit)
     return limit->low <= limit->most && limit->most < limit->high;
 }
 
-void verdict_add_limit(struct verdict *verdict, enum metric metric, int64_t most)
+static void raise_doubt(struct limit *limit, const char *doubt)
 {
-    const struct result *result = verdict->result, *baseline = verdict->baseline;
-    int64_t value = result->totals.of[metric] - (baseline ? baseline->totals.of[metric] : 0);
-    struct limit limit = {.metric = metric, .most = most, .value = value, .low = value, .high = value};
-    allow_for_missed_frees(&limit, result, 1);
-    if (baseline)
-        allow_for_missed_frees(&limit, baseline, -1);
-    if (straddles(&limit))
-        limit.doubt = "it hangs on stacks with missed frees; `heapattach run` misses none";
-    allow_for_sampling(&limit, result, baseline);
-    if (straddles(&limit) && !limit.doubt)
-        limit.doubt = "the limit is within the sampling error; record with a smaller --sample";
-    for (size_t i = 0; i < verdict->caveats.count; i++)
-        if (verdict->caveats.items[i].is_grave)
-            limit.doubt = "the trace cannot support a verdict";
+    if (straddles(limit) && !limit->doubt)
+        limit->doubt = doubt;
+}
 
-    limit.outcome = limit.doubt ? OUTCOME_UNDECIDED : value > most ? OUTCOME_FAILED : OUTCOME_PASSED;
-    if (limit.outcome > verdict->outcome)
-        verdict->outcome = limit.outcome;
+static void allow_for_unseen(struct limit *limit, int64_t bytes, const char *doubt)
+{
+    enum { SMALLEST_BLOCK = 8 };
+    limit->high += metrics[limit->metric].is_bytes ? bytes : bytes / SMALLEST_BLOCK;
+    raise_doubt(limit, doubt);
+}
+
+static void allow_for_other_growth(struct limit *limit, const struct result *result, const struct result *baseline)
+{
+    const struct memory_account *now = &result->memory,
+                                *before = baseline ? &baseline->memory : &(struct memory_account){0};
+    int64_t unexplained = limit->kind == LIMIT_PEAK ? now->highest_unexplained - before->highest_unexplained
+                                                    : now->unexplained - before->unexplained;
+    if (limit->kind != LIMIT_RSS_GROWTH)
+        allow_for_unseen(limit, result_notable_bytes(result, unexplained),
+                         "memory that the trace does not explain could break it; --heap-only judges the recorded heap "
+                         "alone, and --max-rss-growth the whole process");
+    allow_for_unseen(limit, memory_account_beyond_noise(now, now->children - before->children),
+                     "child processes could have broken it; record them with --children, or leave them out with "
+                     "--heap-only");
+}
+
+static void measure(struct limit *limit, const struct result *result, const struct result *baseline)
+{
+    if (limit->kind == LIMIT_RSS_GROWTH) {
+        limit->low = limit->high = limit->value = result->memory.rise - (baseline ? baseline->memory.rise : 0);
+        if (!result_has_account(result) || (baseline && !result_has_account(baseline)))
+            limit->doubt = "a trace does not give the process's anonymous memory; record it again";
+        return;
+    }
+    limit->low = limit->high = limit->value =
+        result->totals.of[limit->metric] - (baseline ? baseline->totals.of[limit->metric] : 0);
+    allow_for_missed_frees(limit, result, 1);
+    if (baseline)
+        allow_for_missed_frees(limit, baseline, -1);
+    raise_doubt(limit, "it hangs on stacks with missed frees; `heapattach run` misses none");
+    allow_for_sampling(limit, result, baseline);
+    raise_doubt(limit, "the limit is within the sampling error; record with a smaller --sample");
+}
+
+static bool caveats_allow(const struct verdict *verdict, const struct limit *limit)
+{
+    unsigned allowed = ALL_LIMITS;
+    for (size_t i = 0; i < verdict->caveats.count; i++) {
+        /* What a baseline lacks could have made up for any increase. */
+        bool fails = limit->value > limit->most && i < verdict->own_caveat_count;
+        enum caveat_kind kind = verdict->caveats.items[i].kind;
+        allowed &= fails ? caveat_effects[kind].can_fail : caveat_effects[kind].can_pass;
+    }
+    return allowed & ONLY(limit->kind);
+}
+
+void verdict_add_limit(struct verdict *verdict, enum limit_kind kind, int64_t most)
+{
+    struct limit limit = {
+        .kind = kind, .name = limit_kinds[kind].name, .metric = limit_kinds[kind].metric, .most = most};
+    measure(&limit, verdict->result, verdict->baseline);
+    if (!verdict->is_heap_only)
+        allow_for_other_growth(&limit, verdict->result, verdict->baseline);
+    if (!caveats_allow(verdict, &limit))
+        limit.doubt = "the trace cannot support a verdict";
+
+    limit.outcome = limit.doubt ? OUTCOME_UNDECIDED : limit.value > most ? OUTCOME_FAILED : OUTCOME_PASSED;
+    verdict->outcome = MAX(verdict->outcome, limit.outcome);
     ARRAY_PUSH(&verdict->limits, limit);
 }

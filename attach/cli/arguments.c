@@ -184,8 +184,11 @@ static bool check_combination(const struct arguments *arguments, struct error *e
     if (arguments->command->id == COMMAND_EXPORT && (!arguments->format || !arguments->output))
         return error_set(error, "export needs %s", arguments->format ? "-o FILE" : "--format FORMAT");
     if (arguments->command->id == COMMAND_CHECK && arguments->max_growth == NO_LIMIT &&
-        arguments->max_leaked == NO_LIMIT && arguments->max_peak == NO_LIMIT && arguments->max_allocations == NO_LIMIT)
-        return error_set(error, "check needs a limit: --max-growth, --max-leaked, --max-peak or --max-allocations");
+        arguments->max_leaked == NO_LIMIT && arguments->max_peak == NO_LIMIT &&
+        arguments->max_allocations == NO_LIMIT && arguments->max_rss_growth == NO_LIMIT)
+        return error_set(
+            error,
+            "check needs a limit: --max-growth, --max-leaked, --max-peak, --max-allocations or --max-rss-growth");
     return true;
 }
 
@@ -210,8 +213,11 @@ static bool store_words(struct arguments *arguments, const struct words *words, 
 
 bool arguments_parse(struct arguments *arguments, int argc, char **argv, struct error *error)
 {
-    *arguments = (struct arguments){
-        .max_growth = NO_LIMIT, .max_leaked = NO_LIMIT, .max_peak = NO_LIMIT, .max_allocations = NO_LIMIT};
+    *arguments = (struct arguments){.max_growth = NO_LIMIT,
+                                    .max_leaked = NO_LIMIT,
+                                    .max_peak = NO_LIMIT,
+                                    .max_allocations = NO_LIMIT,
+                                    .max_rss_growth = NO_LIMIT};
     struct words words = {0};
     bool ok = split_words(&words, argc, argv, error);
     arguments->command = words.command;

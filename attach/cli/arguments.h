@@ -34,10 +34,10 @@ struct arguments {
     /* Reading. `since` and `until` hold a TIME or a mark's label. */
     const char *html, *junit, *baseline, *sysroot, *since, *until;
     const char *by, *group_by, *tree, *format;
-    bool json, no_fold, no_trace_suppressions, histogram, timeline;
+    bool json, no_fold, no_trace_suppressions, histogram, timeline, heap_only;
     string_list threads, matches, suppressions;
     uint64_t top, frames, min_age;
-    uint64_t max_growth, max_leaked, max_peak, max_allocations;
+    uint64_t max_growth, max_leaked, max_peak, max_allocations, max_rss_growth;
 };
 
 /* Fails on wrong usage. The result points into argv, and needs arguments_deinit() either way. */

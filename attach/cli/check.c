@@ -12,20 +12,18 @@ static int judge(struct reading *reading, struct output_file *junit)
         [OUTCOME_FAILED] = STATUS_LIMIT_EXCEEDED,
     };
     const struct arguments *arguments = reading->arguments;
-    const struct {
-        enum metric metric;
-        uint64_t most;
-    } limits[] = {
-        {METRIC_GROWTH, arguments->max_growth},
-        {METRIC_LEAKED, arguments->max_leaked},
-        {METRIC_PEAK, arguments->max_peak},
-        {METRIC_ALLOCATIONS, arguments->max_allocations},
+    const uint64_t limits[LIMIT_KIND_COUNT] = {
+        [LIMIT_GROWTH] = arguments->max_growth,
+        [LIMIT_LEAKED] = arguments->max_leaked,
+        [LIMIT_PEAK] = arguments->max_peak,
+        [LIMIT_ALLOCATIONS] = arguments->max_allocations,
+        [LIMIT_RSS_GROWTH] = arguments->max_rss_growth,
     };
     struct verdict verdict;
-    verdict_init(&verdict, &reading->result, arguments->baseline ? &reading->before : NULL);
-    for (size_t i = 0; i < LENGTH_OF(limits); i++)
-        if (limits[i].most != NO_LIMIT)
-            verdict_add_limit(&verdict, limits[i].metric, (int64_t)limits[i].most);
+    verdict_init(&verdict, &reading->result, arguments->baseline ? &reading->before : NULL, arguments->heap_only);
+    for (enum limit_kind kind = 0; kind < LIMIT_KIND_COUNT; kind++)
+        if (limits[kind] != NO_LIMIT)
+            verdict_add_limit(&verdict, kind, (int64_t)limits[kind]);
     (arguments->json ? json_write_verdict : text_write_verdict)(&reading->view, &verdict);
     if (junit) {
         struct view view = reading->view;

@@ -143,10 +143,10 @@ void json_write_diff(const struct view *view, const struct result *before, const
 
 static void write_limit(struct writer *writer, const struct verdict *verdict, const struct limit *limit)
 {
-    open_object(writer, json_pack("{ss sI sI sI sI ss ss?}", "metric", metrics[limit->metric].option, "limit",
-                                  (json_int_t)limit->most, "value", (json_int_t)limit->value, "low",
-                                  (json_int_t)limit->low, "high", (json_int_t)limit->high, "verdict",
-                                  outcome_names[limit->outcome], "doubt", limit->doubt));
+    open_object(writer,
+                json_pack("{ss sI sI sI sI ss ss?}", "metric", limit->name, "limit", (json_int_t)limit->most, "value",
+                          (json_int_t)limit->value, "low", (json_int_t)limit->low, "high", (json_int_t)limit->high,
+                          "verdict", outcome_names[limit->outcome], "doubt", limit->doubt));
     struct rows rows = {0};
     if (limit->outcome == OUTCOME_FAILED)
         rows_init(&rows, verdict->result, verdict->baseline, verdict->baseline ? GROUP_BY_STACK : GROUP_NOTHING,

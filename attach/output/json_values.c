@@ -101,9 +101,22 @@ static json_t *json_of_resident(const struct result *result)
     int64_t start, end;
     if (!result_resident(result, &start, &end))
         return json_null();
-    return json_pack("{sI sI so}", "start_bytes", INTEGER(start), "end_bytes", INTEGER(end), "explained",
-                     end > start ? json_real(result_resident_share(result->recorded_growth, end - start))
-                                 : json_null());
+    json_t *object =
+        json_pack("{sI sI so}", "start_bytes", INTEGER(start), "end_bytes", INTEGER(end), "explained",
+                  end > start ? json_real(result_resident_share(result->recorded_growth, end - start)) : json_null());
+    const struct memory_account *memory = &result->memory;
+    const struct {
+        const char *key;
+        int64_t bytes;
+    } parts[] = {{"anonymous_growth_bytes", memory->rise},
+                 {"heap_bytes", memory->heap},
+                 {"allocator_kept_bytes", memory->kept},
+                 {"unexplained_bytes", memory->unexplained},
+                 {"children_bytes", memory->children}};
+    for (size_t i = 0; i < LENGTH_OF(parts); i++)
+        json_object_set_new(object, parts[i].key,
+                            result_has_account(result) ? json_integer(parts[i].bytes) : json_null());
+    return object;
 }
 
 static json_t *json_of_suppressions(const struct result *result)

@@ -56,13 +56,17 @@ void junit_write(const struct view *view, const struct verdict *verdict)
     for (size_t i = 0; i < verdict->limits.count; i++) {
         const struct limit *limit = &verdict->limits.items[i];
         const char *element = limit->outcome == OUTCOME_FAILED ? "failure" : "error";
-        fprintf(view->out, "<testcase classname=\"heapattach\" name=\"max-%s\">", metrics[limit->metric].option);
+        fprintf(view->out, "<testcase classname=\"heapattach\" name=\"max-%s\">", limit->name);
         if (limit->outcome != OUTCOME_PASSED) {
             fprintf(view->out, "<%s message=\"", element);
             write_captured(view, text_write_limit, verdict, limit);
             fputs("\">", view->out);
             write_captured(view, write_details, verdict, limit);
             fprintf(view->out, "</%s>", element);
+        } else if (verdict->caveats.count) {
+            fputs("<system-out>", view->out);
+            write_captured(view, write_details, verdict, limit);
+            fputs("</system-out>", view->out);
         }
         fputs("</testcase>\n", view->out);
     }

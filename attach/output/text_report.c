@@ -44,11 +44,23 @@ static void print_resident(const struct view *view, const struct result *result)
     start_line(view, "RSS");
     fprintf(view->out, "%s, from %s to %s", units_size_change(end - start).text, units_size((uint64_t)start).text,
             units_size((uint64_t)end).text);
-    if (end > start)
+    if (end > start && !result_has_account(result))
         fprintf(view->out, "; the recorded %s %.0f%% of that",
                 result->is_mappings ? "mappings explain" : "heap explains",
                 100 * result_resident_share(growth, end - start));
     fputc('\n', view->out);
+}
+
+static void print_account(const struct view *view, const struct result *result)
+{
+    const struct memory_account *memory = &result->memory;
+    if (!result_has_account(result) || !(memory->rise > 0 || memory->unexplained))
+        return;
+    start_line(view, "Anonymous");
+    fprintf(view->out, "%s: %s recorded %s, %s freed but kept by the allocator, %s unexplained\n",
+            units_size_change(memory->rise).text, units_size((uint64_t)memory->heap).text,
+            result->is_mappings ? "heap and mappings" : "heap", units_size((uint64_t)memory->kept).text,
+            units_size((uint64_t)memory->unexplained).text);
 }
 
 static void print_placement(const struct view *view, const struct result *result)
@@ -104,6 +116,7 @@ static void print_totals(const struct view *view, const struct result *result)
         fprintf(view->out, "%s frees of blocks older than the recording\n", units_count(earlier_frees).text);
     }
     print_resident(view, result);
+    print_account(view, result);
     print_placement(view, result);
 }
 

@@ -9,7 +9,7 @@ void text_write_limit(const struct view *view, const struct verdict *verdict, co
     bool is_change = verdict->baseline != NULL;
     struct units_text most = (metrics[metric].is_bytes ? units_size : units_count)((uint64_t)limit->most);
     struct units_text value = terminal_amount(metric, limit->value, is_change);
-    fprintf(view->out, "%s is %s%s", metrics[metric].option, value.text, is_change ? " on the baseline" : "");
+    fprintf(view->out, "%s is %s%s", limit->name, value.text, is_change ? " on the baseline" : "");
     if (limit->low != limit->high)
         fprintf(view->out, " (%s to %s)", terminal_amount(metric, limit->low, is_change).text,
                 terminal_amount(metric, limit->high, is_change).text);

@@ -64,6 +64,7 @@ bool procfs_read_stat(int directory, const char *path, struct task_stat *stat)
         snprintf(stat->name, sizeof stat->name, "%.*s", (int)(name_end - name - 1), name + 1);
         stat->state = fields[STATE_FIELD][0];
         stat->flags = (unsigned)strtoul(fields[FLAGS_FIELD], NULL, 10);
+        stat->faults = strtoull(fields[FLAGS_FIELD + 1], NULL, 10);
         stat->child_faults = strtoull(fields[FLAGS_FIELD + 2], NULL, 10);
         stat->start_time = strtoull(fields[START_TIME_FIELD], NULL, 10);
     }

@@ -11,6 +11,7 @@ struct task_stat {
     char state; /* R, S, D, T, t, Z and so on. */
     unsigned flags;
     uint64_t start_time;
+    uint64_t faults;
     uint64_t child_faults; /* Rises with each child that it waits for. */
 };
 

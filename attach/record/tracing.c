@@ -3,6 +3,7 @@
 #include "attach/base/remark.h"
 #include "attach/base/units.h"
 #include "attach/record/locator.h"
+#include "attach/record/memory_lines.h"
 #include "attach/record/snapshots.h"
 #include "track/raw_writer.h"
 
@@ -18,6 +19,7 @@ struct tracing {
     struct profile_writer *profile; /* One of these two is NULL. */
     struct raw_writer *raw;
     struct snapshots snapshots;
+    struct memory_lines memory_lines;
     uint64_t next_snapshot;
     struct journal journal;
 };
@@ -25,6 +27,12 @@ struct tracing {
 static int open_proc_entry(void *tracing, const char *name)
 {
     return process_open_entry(((struct tracing *)tracing)->setup.process, name, O_RDONLY);
+}
+
+static void describe_memory(void *tracing, bool is_edge)
+{
+    if (is_edge)
+        memory_lines_write_edge(&((struct tracing *)tracing)->memory_lines);
 }
 
 static void locate_module(void *tracing, struct module *module)
@@ -104,7 +112,11 @@ struct tracing *tracing_begin(const struct tracing_setup *setup)
                                                      .sample_interval = setup->options->settings.sample_interval,
                                                      .open_proc_entry = open_proc_entry,
                                                      .locate_module = locate_module,
+                                                     .describe_memory = describe_memory,
                                                      .context = tracing});
+    if (setup->options->settings.mappings)
+        fd_writer_line(&journal->out, "#M");
+    memory_lines_init(&tracing->memory_lines, journal, setup->process, !setup->options->settings.children);
     if (!journal_connect(journal, setup->channel, create_sink(tracing)))
         out_of_memory();
     /* The header goes alone, since the lines that name addresses are put ahead of the text that uses them. */
@@ -112,6 +124,7 @@ struct tracing *tracing_begin(const struct tracing_setup *setup)
     /* A task makes the scribe flush, so the file is a trace from now on. */
     scribe_then(tracing->scribe, do_nothing, NULL);
     journal_step(journal);
+    memory_lines_write_edge(&tracing->memory_lines);
     return tracing;
 }
 
@@ -131,6 +144,7 @@ struct ending tracing_step(struct tracing *tracing)
     struct journal *journal = &tracing->journal;
     locator_forget_maps(&tracing->locator);
     struct ending ending = judge(tracing, journal_step(journal), (struct ending){0});
+    memory_lines_poll(&tracing->memory_lines);
     uint64_t interval = tracing->setup.options->snapshot_interval, now = journal->clock.elapsed_ns;
     if (interval && now >= tracing->next_snapshot) {
         tracing->next_snapshot = (now / interval + 1) * interval;
@@ -173,6 +187,7 @@ struct ending tracing_stop(struct tracing *tracing, struct ending ending)
 
 static void destroy(struct tracing *tracing)
 {
+    memory_lines_deinit(&tracing->memory_lines);
     journal_deinit(&tracing->journal);
     scribe_destroy(tracing->scribe);
     if (tracing->profile)

@@ -106,7 +106,7 @@ static bool parse_suppression(struct reader *reader)
     uint64_t length;
     scan_number(&reader->at, &length);
     const char *text = field_text(reader);
-    if (strncmp(text, "leak:", 5) == 0 && text[5])
+    if (strncmp(text, "leak:", 5) == 0 && text[5 + strspn(text + 5, "^$")])
         ARRAY_PUSH(&reader->trace.suppressions, catalog_add_string(reader->trace.catalog, text + 5));
     return true;
 }
@@ -132,6 +132,36 @@ static bool parse_resident(struct reader *reader)
     if (!field_number(reader, "resident size", TRACE_MAX_BYTES >> 20, &pages))
         return false;
     reader->sink.resident(reader->sink.context, pages * reader->trace.facts.page_size);
+    return true;
+}
+
+static bool parse_reading(struct reader *reader, enum memory_reading reading)
+{
+    uint64_t bytes;
+    if (!field_number(reader, "size", TRACE_MAX_BYTES >> 8, &bytes))
+        return false;
+    reader->sink.reading(reader->sink.context, reading, (int64_t)bytes);
+    return true;
+}
+
+static bool parse_anonymous(struct reader *reader)
+{
+    return parse_reading(reader, READING_ANONYMOUS);
+}
+
+static bool parse_free_memory(struct reader *reader)
+{
+    return parse_reading(reader, READING_FREE_MEMORY);
+}
+
+static bool parse_children(struct reader *reader)
+{
+    return parse_reading(reader, READING_CHILDREN);
+}
+
+static bool parse_has_mappings(struct reader *reader)
+{
+    reader->trace.facts.has_mappings = true;
     return true;
 }
 
@@ -166,8 +196,10 @@ static bool parse_earlier_frees(struct reader *reader)
 static bool parse_warning(struct reader *reader)
 {
     struct trace_facts *facts = &reader->trace.facts;
-    uint32_t *warning =
-        strcmp(field_word(reader), "allocator") == 0 ? &facts->allocator_warning : &facts->other_warning;
+    const char *topic = field_word(reader);
+    uint32_t *warning = strcmp(topic, "allocator") == 0     ? &facts->allocator_warning
+                        : strcmp(topic, "descendants") == 0 ? &facts->descendants_warning
+                                                            : &facts->other_warning;
     const char *text = field_text(reader);
     *warning = catalog_add_string(reader->trace.catalog, *text ? text : "no cause given");
     return true;
@@ -201,21 +233,11 @@ static bool parse_comment(struct reader *reader)
 }
 
 const struct line_type common_lines[] = {
-    {"c", parse_tick, false},
-    {"R", parse_resident, false},
-    {"v", parse_version, false},
-    {"X", parse_command, false},
-    {"I", parse_machine, false},
-    {"A", parse_attached, false},
-    {"S", parse_suppression, false},
-    {"#H", parse_header, false},
-    {"#P", parse_process, false},
-    {"#S", parse_sampling, false},
-    {"#K", parse_mark, false},
-    {"#L", parse_loss, false},
-    {"#W", parse_warning, false},
-    {"#E", parse_end, false},
-    {"#U", parse_earlier_frees, false},
-    {"#", parse_comment, false},
-    {0},
+    {"c", parse_tick, false},           {"R", parse_resident, false},    {"#R", parse_anonymous, false},
+    {"#F", parse_free_memory, false},   {"#D", parse_children, false},   {"#M", parse_has_mappings, false},
+    {"v", parse_version, false},        {"X", parse_command, false},     {"I", parse_machine, false},
+    {"A", parse_attached, false},       {"S", parse_suppression, false}, {"#H", parse_header, false},
+    {"#P", parse_process, false},       {"#S", parse_sampling, false},   {"#K", parse_mark, false},
+    {"#L", parse_loss, false},          {"#W", parse_warning, false},    {"#E", parse_end, false},
+    {"#U", parse_earlier_frees, false}, {"#", parse_comment, false},     {0},
 };

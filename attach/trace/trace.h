@@ -18,6 +18,7 @@ extern const char *const end_reason_names[END_CUT + 1];
 struct trace_facts {
     enum trace_kind kind;
     bool from_heaptrack, attached;
+    bool has_mappings; /* They were recorded, though there may be none. */
     uint32_t name, command;
     uint64_t pid, start_unix_ms, start_monotonic_ns, duration_ms;
     uint64_t page_size, physical_pages;
@@ -25,8 +26,16 @@ struct trace_facts {
     uint64_t lost_events, earlier_frees;
     enum end_reason end_reason;
     uint32_t end_cause;
-    uint32_t allocator_warning; /* Why part of the heap was not seen. */
+    uint32_t allocator_warning;   /* Why part of the heap was not seen. */
+    uint32_t descendants_warning; /* Which descendants should have had a trace, and have none. */
     uint32_t other_warning;
+};
+
+/* What the recorder has measured of the process from outside, in bytes. */
+enum memory_reading {
+    READING_ANONYMOUS,   /* Resident or swapped, less the library's own. */
+    READING_FREE_MEMORY, /* The part of that which glibc's allocator has on its free lists. */
+    READING_CHILDREN,    /* The growth of descendants that are not recorded. */
 };
 
 /* Where blocks or mappings come from. */
@@ -110,5 +119,6 @@ struct trace_sink {
     void (*tick)(void *context);   /* A new one has begun. */
     void (*mark)(void *context, const char *label);
     void (*resident)(void *context, uint64_t bytes);
+    void (*reading)(void *context, enum memory_reading reading, int64_t bytes);
     void (*raw_event)(void *context, const struct raw_event *event); /* Optional. */
 };

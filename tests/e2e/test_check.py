@@ -1,6 +1,7 @@
 """The verdicts of `check`."""
 
 import json
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -45,8 +46,6 @@ def test_a_baseline_bounds_the_increase():
 @pytest.mark.parametrize("header, end, arguments, cause", [
     ([], None, [], "cut off"),
     ([], "cut", [], "cut off"),
-    ([], "died signal 9", [], "died"),
-    ([], "exec", [], "exec"),
     ([], "limit --max-size", [], "--max-size"),
     (["#L 3"], "detached", [], "3 events were lost"),
     (["#W allocator malloc is linked in"], "exited", [], "malloc is linked in"),
@@ -61,6 +60,61 @@ def test_a_trace_that_cannot_tell_gets_no_verdict(header, end, arguments, cause,
     result = heapattach("check", "--max-leaked", limit, "--junit", "junit.xml", *arguments, trace, status=4)
     assert cause in result.stdout
     assert cause in ElementTree.parse("junit.xml").find(".//error").text
+
+
+@pytest.mark.parametrize("header, end, failing", [
+    ([], "died signal 9", "growth leaked peak allocations"),
+    ([], "exec", "growth leaked peak allocations"),
+    (["#W descendants 5 were not recorded"], "exited", "growth leaked peak allocations"),
+    ([], "limit --max-size", "peak allocations"),
+    ([], None, "peak allocations"),
+    (["#L 3"], "detached", "allocations"),
+    (["#W allocator malloc is linked in"], "exited", "allocations"),
+])
+def test_a_trace_that_cannot_pass_still_fails_what_it_surely_exceeds(header, end, failing):
+    trace = small_recording(header=header).save(end=end)
+    for name in "growth", "leaked", "peak", "allocations":
+        heapattach("check", f"--max-{name}", "1", trace, status=1 if name in failing else 4)
+        heapattach("check", f"--max-{name}", "1000000", trace, status=4)
+
+
+def test_a_baseline_that_ended_early_makes_no_failure_sure():
+    grown = small_recording()
+    grown.allocate("fresh main", 64)
+    heapattach("check", "--max-leaked", "1", "--baseline", small_recording().save("main", end="died"),
+               grown.save("branch"), status=4)
+
+
+def test_blocks_that_cannot_be_old_enough_do_not_pass_as_no_leak():
+    trace = small_recording().save()
+    assert "--min-age" in heapattach("check", "--min-age", "1h", "--max-leaked", "1", trace, status=4).stdout
+    assert "Nothing leaked" not in heapattach("report", "--min-age", "1h", trace).stdout
+    heapattach("check", "--min-age", "1h", "--max-growth", "1M", trace)
+    heapattach("check", "--min-age", "1ms", "--max-leaked", "1M", trace)
+
+
+@pytest.mark.parametrize("pattern", ["^", "$", "^$", " ^ ", "^^"])
+def test_a_suppression_of_anchors_alone_is_an_error(pattern):
+    Path("known").write_text(f"leak:{pattern}\n")
+    result = heapattach("check", "--max-leaked", "1", "--suppressions", "known", small_recording().save(), status=3)
+    assert "line 1: expected 'leak:PATTERN'" in result.stderr
+    embedded = small_recording(header=[f"S leak:{pattern.strip()}"]).save("embedded")
+    heapattach("check", "--max-leaked", "1", embedded, status=1)
+
+
+def test_a_sampled_count_allows_for_small_blocks_that_were_never_sampled():
+    recording = Recording(header=["#S 80000"])
+    recording.free(recording.allocate("work main", 8 << 20))
+    trace = recording.save()
+    heapattach("check", "--max-allocations", "100", trace, status=4)
+    heapattach("check", "--max-allocations", "100000000", trace)
+
+
+def test_the_stack_that_leaks_most_stands_for_a_row():
+    recording = Recording()
+    for wrapper, size in ("xmalloc", 60), ("strdup", 50), ("zmalloc", 100):
+        recording.allocate(f"{wrapper} keep main", size)
+    assert "via zmalloc" in heapattach("report", recording.save()).stdout
 
 
 def test_a_warning_about_children_only_informs():

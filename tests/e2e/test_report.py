@@ -158,7 +158,8 @@ def test_report_says_how_much_of_the_resident_size_the_heap_explains():
     recording.allocate("leak main", 1 << 20)
     recording.tick()
     recording.line("R 500")
-    assert report_json(recording.save())["rss"] == {"start_bytes": 1 << 20, "end_bytes": 5 << 20, "explained": 0.25}
+    known = {key: value for key, value in report_json(recording.save())["rss"].items() if value is not None}
+    assert known == {"start_bytes": 1 << 20, "end_bytes": 5 << 20, "explained": 0.25}
     assert "explains 25%" in heapattach("report", "trace").stdout
 
 

@@ -10,8 +10,9 @@ static void write_outputs(struct view *view, const struct result *result)
 {
     struct error error;
     struct verdict verdict;
-    verdict_init(&verdict, result, view->color ? result : NULL);
-    verdict_add_limit(&verdict, view->metric, 0);
+    verdict_init(&verdict, result, view->color ? result : NULL, false);
+    for (enum limit_kind kind = 0; kind < LIMIT_KIND_COUNT; kind++)
+        verdict_add_limit(&verdict, kind, 0);
     text_write_report(view, result);
     text_write_diff(view, result, result);
     text_write_verdict(view, &verdict);

@@ -1,0 +1,132 @@
+/*
+ * glibc's free memory is measured, where the heap stands still at both ends of the window. Otherwise it is inferred:
+ * an allocator takes more from the system only while the live blocks need more than it has, and may keep that.
+ */
+#include "attach/analysis/accounting.h"
+
+#include <math.h>
+#include <sys/param.h>
+
+enum {
+    NOISE_BYTES = 512 << 10,
+    MOST_OVERHEAD_PER_BLOCK = 32,
+    /* glibc rounds only its largest blocks, to pages. Other allocators have size classes up to a quarter apart. */
+    GLIBC_ROUNDING_SHARE = 32,
+    SIZE_CLASS_SHARE = 4,
+    /* A rise of less than this share of a spike is not that spike's memory, which must have been given back. */
+    LEAST_SHARE_OF_SPIKE = 8,
+};
+
+void accounting_note_reading(struct accounting *accounting, enum memory_reading reading, int64_t bytes)
+{
+    bool is_at_start = accounting->is_open && !accounting->has_events;
+    if (reading == READING_ANONYMOUS) {
+        if (!accounting->has_anonymous)
+            accounting->start_anonymous = bytes;
+        accounting->anonymous = bytes;
+        accounting->has_anonymous = true;
+    } else if (reading == READING_FREE_MEMORY) {
+        accounting->free_memory = bytes;
+        accounting->has_free_memory = accounting->is_glibc = true;
+        if (is_at_start && !accounting->has_start_free_memory) {
+            accounting->start_free_memory = bytes;
+            accounting->has_start_free_memory = true;
+        }
+    } else {
+        accounting->children = bytes;
+        accounting->lowest_children = MIN(accounting->lowest_children, bytes);
+        accounting->children_rise = MAX(accounting->children_rise, bytes - accounting->lowest_children);
+    }
+}
+
+void accounting_note_events(struct accounting *accounting)
+{
+    accounting->has_free_memory = false;
+    accounting->has_events = accounting->is_open;
+}
+
+void accounting_open_window(struct accounting *accounting, struct heap_level level)
+{
+    accounting->is_open = true;
+    accounting->start_level = level;
+    accounting->start_anonymous = accounting->anonymous;
+    accounting->start_free_memory = accounting->free_memory;
+    accounting->has_start_free_memory = accounting->has_free_memory;
+    accounting->lowest_children = accounting->children;
+    accounting->children_rise = 0;
+}
+
+/* The most memory that the blocks can take, beyond those at the window's start. */
+static int64_t heap_growth(const struct accounting *accounting, struct heap_level level)
+{
+    int64_t bytes = level.bytes - accounting->start_level.bytes;
+    int64_t blocks = MIN(MAX(level.blocks - accounting->start_level.blocks, 0), TRACE_MAX_BYTES);
+    return bytes + MAX(bytes, 0) / (accounting->is_glibc ? GLIBC_ROUNDING_SHARE : SIZE_CLASS_SHARE) +
+           blocks * MOST_OVERHEAD_PER_BLOCK;
+}
+
+static void settle(struct accounting *accounting, struct accounting_step step)
+{
+    int64_t change = step.rise - accounting->rise, held = accounting->allocator;
+    if (change < 0) {
+        /* What the allocator keeps is taken to go first, which errs towards a warning. */
+        held = MIN(held, MAX(held + change, step.heap));
+        held = MIN(held, MAX(step.rise, 0));
+    } else {
+        bool follows_spike = change >= (step.peak - held) / LEAST_SHARE_OF_SPIKE;
+        held = MAX(held, MIN(held + change, follows_spike ? step.peak : step.heap));
+    }
+    accounting->rise = step.rise;
+    accounting->allocator = held;
+    accounting->highest_unexplained = MAX(accounting->highest_unexplained, step.rise - MAX(held, step.peak));
+}
+
+void accounting_end_tick(struct accounting *accounting, struct heap_level level, struct heap_level peak)
+{
+    int64_t heap = heap_growth(accounting, level);
+    struct accounting_step step = {accounting->anonymous - accounting->start_anonymous, heap,
+                                   MAX(heap_growth(accounting, peak), heap)};
+    /* A reading can run ahead of the events that caused it, so each tick is settled once the next is known. */
+    struct accounting_step previous = accounting->pending;
+    previous.peak = MAX(previous.peak, step.peak);
+    settle(accounting, previous);
+    accounting->pending = step;
+}
+
+struct memory_account accounting_result(const struct accounting *accounting)
+{
+    if (!accounting->is_open || !accounting->has_anonymous)
+        return (struct memory_account){.process_count = !accounting->is_open};
+    struct accounting last = *accounting;
+    settle(&last, last.pending);
+    int64_t rise = last.rise, heap = last.pending.heap, kept = MAX(last.allocator - heap, 0);
+    if (last.has_start_free_memory && last.has_free_memory)
+        kept = last.free_memory - last.start_free_memory;
+    /* Free memory that has dwindled was handed out again. Where no recorded block took it, an unseen one did. */
+    int64_t unexplained = MAX(rise - heap - kept, 0);
+    return (struct memory_account){
+        .process_count = 1,
+        .rise = rise,
+        .heap = MAX(MIN(heap, rise - MAX(kept, 0) - unexplained), 0),
+        .kept = MAX(MIN(kept, rise - unexplained), 0),
+        .unexplained = unexplained,
+        .highest_unexplained = MAX(last.highest_unexplained, unexplained),
+        .children = last.children_rise,
+    };
+}
+
+void memory_account_add(struct memory_account *sum, const struct memory_account *account)
+{
+    sum->process_count += account->process_count;
+    sum->rise += account->rise;
+    sum->heap += account->heap;
+    sum->kept += account->kept;
+    sum->unexplained += account->unexplained;
+    sum->highest_unexplained += account->highest_unexplained;
+    sum->children += account->children;
+}
+
+int64_t memory_account_beyond_noise(const struct memory_account *account, int64_t bytes)
+{
+    return (double)bytes > NOISE_BYTES * sqrt((double)MAX(account->process_count, 1)) ? bytes : 0;
+}

@@ -1,0 +1,26 @@
+/* Writes what only a recorder can measure of a process's memory: its allocator's free lists, and its children. */
+#pragma once
+
+#include "attach/process/glibc_arenas.h"
+#include "attach/record/child_growth.h"
+#include "track/journal.h"
+
+struct memory_lines {
+    struct journal *journal;
+    struct glibc_arenas arenas;
+    bool watches_children;
+    struct child_growth children;
+    uint64_t children_bytes; /* As last written. */
+    uint64_t next_poll;
+};
+
+/* Children that get traces of their own need no watching. */
+void memory_lines_init(struct memory_lines *lines, struct journal *journal, const struct process *process,
+                       bool watches_children);
+void memory_lines_deinit(struct memory_lines *lines);
+
+/* Call this often. */
+void memory_lines_poll(struct memory_lines *lines);
+
+/* For a moment at which a window may start or end. The journal must have read all that was published. */
+void memory_lines_write_edge(struct memory_lines *lines);
