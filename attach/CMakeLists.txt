@@ -31,7 +31,7 @@ if(HEAPATTACH_FUZZ)
 endif()
 
 add_library(components INTERFACE)
-heapattach_component(base dep::bsd)
+heapattach_component(base dep::bsd dep::zstd)
 heapattach_component(symbols base dep::dw dep::elf dep::iberty dep::deflate dep::zstd Threads::Threads ${CMAKE_DL_LIBS})
 heapattach_component(process base dep::elf)
 heapattach_component(ptrace process dep::unwind dep::seccomp Threads::Threads)
@@ -41,7 +41,7 @@ heapattach_component(analysis trace)
 heapattach_component(output analysis dep::jansson dep::protobuf dep::sysprof pprof_schema)
 heapattach_component(html output)
 heapattach_component(top output dep::ncurses)
-heapattach_component(write ledger symbols dep::zstd m)
+heapattach_component(write ledger symbols m)
 heapattach_component(record write ptrace output)
 
 # A library of its own, since generated code is not held to our warnings.

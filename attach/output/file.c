@@ -2,6 +2,7 @@
 
 #include "attach/base/clock.h"
 #include "attach/base/memory.h"
+#include "attach/base/zstd_writer.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +12,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
-#include <zstd.h>
 
 struct output_file {
     char *path, *draft; /* There is no draft when the path is written directly. */
@@ -19,7 +19,7 @@ struct output_file {
     int failure; /* The errno of the first write that failed. */
     enum compression compression;
     z_stream gzip;
-    ZSTD_CCtx *zstd;
+    struct zstd_writer zstd;
     unsigned char buffer[64 * 1024];
 };
 
@@ -31,8 +31,9 @@ enum compression compression_for(const char *path)
     return suffix && strcasecmp(suffix, ".zst") == 0 ? COMPRESSION_ZSTD : COMPRESSION_NONE;
 }
 
-static void store(struct output_file *file, const void *data, size_t size)
+static void store(void *context, const void *data, size_t size)
 {
+    struct output_file *file = context;
     if (!file->failure && fwrite(data, 1, size, file->stored) != size)
         file->failure = errno;
 }
@@ -49,24 +50,14 @@ static void compress_gzip(struct output_file *file, const char *data, size_t siz
     } while (file->gzip.avail_out == 0);
 }
 
-static void compress_zstd(struct output_file *file, const char *data, size_t size, bool is_last)
-{
-    ZSTD_inBuffer from = {data, size, 0};
-    for (size_t left = 1; !file->failure && (is_last ? left > 0 : from.pos < size);) {
-        ZSTD_outBuffer to = {file->buffer, sizeof file->buffer, 0};
-        left = ZSTD_compressStream2(file->zstd, &to, &from, is_last ? ZSTD_e_end : ZSTD_e_continue);
-        if (ZSTD_isError(left))
-            file->failure = ENOMEM;
-        store(file, file->buffer, to.pos);
-    }
-}
-
 static void encode(struct output_file *file, const char *data, size_t size, bool is_last)
 {
     if (file->compression == COMPRESSION_GZIP)
         compress_gzip(file, data, size, is_last);
+    else if (file->compression == COMPRESSION_ZSTD && is_last)
+        zstd_writer_finish(&file->zstd);
     else if (file->compression == COMPRESSION_ZSTD)
-        compress_zstd(file, data, size, is_last);
+        zstd_writer_write(&file->zstd, data, size);
     else
         store(file, data, size);
 }
@@ -99,7 +90,7 @@ static int open_destination(struct output_file *file)
 static void destroy(struct output_file *file)
 {
     deflateEnd(&file->gzip);
-    ZSTD_freeCCtx(file->zstd);
+    zstd_writer_deinit(&file->zstd);
     free(file->path);
     free(file->draft);
     free(file);
@@ -119,7 +110,7 @@ struct output_file *output_file_create(const char *path, enum compression compre
     file->stream = xchecked(fopencookie(file, "w", (cookie_io_functions_t){.write = write_cookie}));
     file->compression = compression;
     if (compression == COMPRESSION_ZSTD)
-        file->zstd = xchecked(ZSTD_createCCtx());
+        zstd_writer_init(&file->zstd, store, file);
     if (compression == COMPRESSION_GZIP &&
         deflateInit2(&file->gzip, 3, Z_DEFLATED, MAX_WBITS + 16, MAX_MEM_LEVEL, Z_DEFAULT_STRATEGY) != Z_OK)
         xchecked(NULL);

@@ -1,6 +1,7 @@
 #include "attach/trace/input.h"
 
 #include "attach/base/memory.h"
+#include "attach/base/zstd_writer.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -19,6 +20,8 @@ struct input {
     bool (*decode)(struct input *input, size_t *size, struct error *error);
     bool inside_stream, has_more_output;
     ZSTD_DCtx *zstd;
+    uint64_t frame_size; /* So far, like its first bytes. */
+    unsigned char frame_start[ZSTD_MARKER_SIZE];
     z_stream gzip;
     size_t start, end; /* What is left to decode of `stored`. */
     unsigned char stored[BUFFER_SIZE], decoded[BUFFER_SIZE];
@@ -57,6 +60,20 @@ static bool decode_plain(struct input *input, size_t *size, struct error *error)
     return true;
 }
 
+/* zstd stops at the end of each frame. Returns false at the end of a marker that was written for another place. */
+static bool pass_zstd_bytes(struct input *input, size_t count)
+{
+    if (input->frame_size + count <= ZSTD_MARKER_SIZE)
+        memcpy(input->frame_start + input->frame_size, input->stored + input->start, count);
+    input->frame_size += count;
+    input->start += count;
+    if (input->inside_stream)
+        return true;
+    bool may_be_marker = input->frame_size == ZSTD_MARKER_SIZE;
+    input->frame_size = 0;
+    return !may_be_marker || !zstd_marker_is_misplaced(input->frame_start, input_position(input) - ZSTD_MARKER_SIZE);
+}
+
 static bool decode_zstd(struct input *input, size_t *size, struct error *error)
 {
     ZSTD_inBuffer from = {input->stored, input->end, input->start};
@@ -65,9 +82,9 @@ static bool decode_zstd(struct input *input, size_t *size, struct error *error)
     if (ZSTD_isError(wanted))
         return error_set(error, "its zstd data is damaged: %s", ZSTD_getErrorName(wanted));
     input->inside_stream = wanted != 0;
-    input->start = from.pos;
     *size = to.pos;
-    return true;
+    return pass_zstd_bytes(input, from.pos - input->start) ||
+           error_set(error, "its zstd data is damaged: a frame is missing or out of place");
 }
 
 static bool decode_gzip(struct input *input, size_t *size, struct error *error)

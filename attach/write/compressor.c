@@ -1,83 +1,64 @@
 #include "attach/write/compressor.h"
 
-#include "attach/base/memory.h"
 #include "track/fd_writer.h"
-
-#include <errno.h>
-#define ZSTD_STATIC_LINKING_ONLY /* For the name of one parameter. */
-#include <zstd.h>
 
 enum {
     HURRY_FROM = 32 << 20,
     HURRY_UNTIL = 1 << 20,
     /* The effort is reconsidered after this much text. Below the ratio, looking harder for matches finds no more. */
     PERIOD = 2 << 20,
+    FIRST_PERIOD = 128 << 10,
     RANDOM_RATIO = 4,
     /* Text that takes this long to arrive gets more effort, for under a tenth of a processor. */
     SLOW_PERIOD_NS = 80 * NS_PER_MS,
 };
 
-/* A match shorter than a line saves nothing, and programs repeat themselves over long distances. 0 is zstd's choice. */
-static const struct {
-    int level, min_match, window_log;
-} efforts[] = {
-    [EFFORT_MOST] = {6, 6, 22},
-    [EFFORT_USUAL] = {3, 6, 22},
-    [EFFORT_LIGHT] = {1, 0, 0},
-    [EFFORT_LEAST] = {-1000, 0, 0}, /* Hardly more than Huffman
-                                       coding. */
+/* A match shorter than a line saves nothing, and programs repeat themselves over long distances. */
+static const struct zstd_effort efforts[] = {
+    /* A trace that stays short needs no more memory than this takes. */
+    [EFFORT_FIRST] = {.level = 3, .min_match = 6, .window_log = 17, .table_log = 14},
+    [EFFORT_MOST] = {.level = 6, .min_match = 6, .window_log = 22},
+    [EFFORT_USUAL] = {.level = 3, .min_match = 6, .window_log = 22},
+    [EFFORT_LIGHT] = {.level = 1},
+    /* Hardly more than Huffman coding. */
+    [EFFORT_LEAST] = {.level = -1000},
 };
 
 static void set_effort(struct compressor *compressor, enum effort effort)
 {
     compressor->effort = effort;
-    ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_compressionLevel, efforts[effort].level);
-    ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_minMatch, efforts[effort].min_match);
-    ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_windowLog, efforts[effort].window_log);
-    ZSTD_CCtx_setParameter(compressor->zstd, ZSTD_c_literalCompressionMode, ZSTD_ps_enable);
+    zstd_writer_set_effort(&compressor->zstd, efforts[effort]);
+}
+
+static void write_out(void *context, const void *bytes, size_t size)
+{
+    struct compressor *compressor = context;
+    compressor->is_writing = true;
+    if (!compressor->error && !(compressor->error = fd_write_all(compressor->fd, bytes, size)))
+        compressor->written += size;
+    compressor->is_writing = false;
 }
 
 void compressor_init(struct compressor *compressor, const struct trace_file *file)
 {
-    *compressor = (struct compressor){.fd = file->fd, .period_start = monotonic_ns()};
-    if (trace_file_is_compressed(file)) {
-        compressor->zstd = xchecked(ZSTD_createCCtx());
-        set_effort(compressor, EFFORT_USUAL);
+    *compressor = (struct compressor){
+        .fd = file->fd, .is_compressing = trace_file_is_compressed(file), .period_start = monotonic_ns()};
+    if (compressor->is_compressing) {
+        zstd_writer_init(&compressor->zstd, write_out, compressor);
+        set_effort(compressor, EFFORT_FIRST);
     }
 }
 
 void compressor_deinit(struct compressor *compressor)
 {
-    ZSTD_freeCCtx(compressor->zstd);
-    compressor->zstd = NULL;
+    zstd_writer_deinit(&compressor->zstd);
 }
 
-static void write_out(struct compressor *compressor, const char *bytes, size_t size)
+int compressor_write(struct compressor *compressor, const char *text, size_t size)
 {
-    if (!compressor->error && !(compressor->error = fd_write_all(compressor->fd, bytes, size)))
-        compressor->written += size;
-}
-
-static void compress(struct compressor *compressor, const char *text, size_t size, ZSTD_EndDirective directive)
-{
-    char bytes[ZSTD_BLOCKSIZE_MAX];
-    ZSTD_inBuffer in = {text, size, 0};
-    for (size_t left = 1;
-         compressor->zstd && !compressor->error && (directive == ZSTD_e_continue ? in.pos < size : left);) {
-        ZSTD_outBuffer out = {bytes, sizeof bytes, 0};
-        left = ZSTD_compressStream2(compressor->zstd, &out, &in, directive);
-        if (ZSTD_isError(left))
-            compressor->error = ENOMEM;
-        write_out(compressor, bytes, out.pos);
-    }
-}
-
-int compressor_write(void *context, const char *text, size_t size)
-{
-    struct compressor *compressor = context;
     compressor->text_in_period += size;
-    if (compressor->zstd)
-        compress(compressor, text, size, ZSTD_e_continue);
+    if (compressor->is_compressing && !compressor->error)
+        zstd_writer_write(&compressor->zstd, text, size);
     else
         write_out(compressor, text, size);
     return compressor->error;
@@ -85,7 +66,8 @@ int compressor_write(void *context, const char *text, size_t size)
 
 void compressor_adapt(struct compressor *compressor, size_t backlog)
 {
-    if (!compressor->zstd || compressor->text_in_period < PERIOD)
+    if (!compressor->is_compressing ||
+        compressor->text_in_period < (compressor->effort == EFFORT_FIRST ? FIRST_PERIOD : PERIOD))
         return;
     bool is_random =
         compressor->text_in_period < RANDOM_RATIO * (compressor->written - compressor->written_before_period);
@@ -93,11 +75,11 @@ void compressor_adapt(struct compressor *compressor, size_t backlog)
     uint64_t now = monotonic_ns();
     bool has_time = backlog < HURRY_UNTIL && now - compressor->period_start > SLOW_PERIOD_NS;
     enum effort effort = hurries ? EFFORT_LEAST : is_random ? EFFORT_LIGHT : has_time ? EFFORT_MOST : EFFORT_USUAL;
-    if (effort != compressor->effort) {
-        /* Parameters hold for a whole frame. */
-        compressor_finish(compressor);
+    /* The first text is mostly names, and says little about the rest. */
+    if (compressor->effort == EFFORT_FIRST)
+        effort = EFFORT_USUAL;
+    if (effort != compressor->effort)
         set_effort(compressor, effort);
-    }
     compressor->period_start = now;
     compressor->text_in_period = 0;
     compressor->written_before_period = compressor->written;
@@ -105,10 +87,12 @@ void compressor_adapt(struct compressor *compressor, size_t backlog)
 
 void compressor_flush(struct compressor *compressor)
 {
-    compress(compressor, NULL, 0, ZSTD_e_flush);
+    if (compressor->is_compressing)
+        zstd_writer_flush(&compressor->zstd);
 }
 
 void compressor_finish(struct compressor *compressor)
 {
-    compress(compressor, NULL, 0, ZSTD_e_end);
+    if (compressor->is_compressing)
+        zstd_writer_finish(&compressor->zstd);
 }
