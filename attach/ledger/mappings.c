@@ -5,14 +5,14 @@
 #include <search.h>
 #include <stdlib.h>
 
-struct mapping {
+struct live_mapping {
     struct mapping_origin origin;
     size_t piece_count;
 };
 
-struct piece {
+struct mapping_piece {
     uint64_t start, end;
-    struct mapping *mapping;
+    struct live_mapping *mapping;
 };
 
 struct mappings {
@@ -25,23 +25,23 @@ struct mappings {
 /* Overlapping ranges compare equal, so a search finds some piece of a range. */
 static int piece_compare(const void *left, const void *right)
 {
-    const struct piece *a = left, *b = right;
+    const struct mapping_piece *a = left, *b = right;
     return a->end <= b->start ? -1 : b->end <= a->start;
 }
 
-static void piece_add(struct mappings *mappings, uint64_t start, uint64_t end, struct mapping *mapping)
+static void piece_add(struct mappings *mappings, uint64_t start, uint64_t end, struct live_mapping *mapping)
 {
     if (start >= end)
         return;
-    struct piece *piece = xcalloc(1, sizeof *piece);
-    *piece = (struct piece){start, end, mapping};
+    struct mapping_piece *piece = xcalloc(1, sizeof *piece);
+    *piece = (struct mapping_piece){start, end, mapping};
     mapping->piece_count++;
     xchecked(tsearch(piece, &mappings->pieces, piece_compare));
 }
 
 static void piece_destroy(void *item)
 {
-    struct piece *piece = item;
+    struct mapping_piece *piece = item;
     if (--piece->mapping->piece_count == 0)
         free(piece->mapping);
     free(piece);
@@ -63,10 +63,11 @@ void mappings_destroy(struct mappings *mappings)
 
 void mappings_remove(struct mappings *mappings, uint64_t address, uint64_t length)
 {
-    struct piece range = {.start = address, .end = address + length}, **found;
-    mappings->last_removed = (struct mapping_origin){0};
+    struct mapping_piece range = {.start = address, .end = address + length}, **found;
+    if (length)
+        mappings->last_removed = (struct mapping_origin){0};
     while (range.start < range.end && (found = tfind(&range, &mappings->pieces, piece_compare))) {
-        struct piece *piece = *found;
+        struct mapping_piece *piece = *found;
         uint64_t start = piece->start > range.start ? piece->start : range.start;
         uint64_t end = piece->end < range.end ? piece->end : range.end;
         tdelete(piece, &mappings->pieces, piece_compare);
@@ -78,16 +79,17 @@ void mappings_remove(struct mappings *mappings, uint64_t address, uint64_t lengt
     }
 }
 
-void mappings_add(struct mappings *mappings, uint64_t address, uint64_t length, struct mapping_origin *origin)
+bool mappings_add(struct mappings *mappings, uint64_t address, uint64_t length, struct mapping_origin *origin)
 {
     if (!origin->flags) {
         origin->protection = mappings->last_removed.protection;
         origin->flags = mappings->last_removed.flags;
     }
     if (address >= address + length)
-        return;
+        return false;
     mappings_remove(mappings, address, length);
-    struct mapping *mapping = xcalloc(1, sizeof *mapping);
+    struct live_mapping *mapping = xcalloc(1, sizeof *mapping);
     mapping->origin = *origin;
     piece_add(mappings, address, address + length, mapping);
+    return true;
 }

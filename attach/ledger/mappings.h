@@ -16,6 +16,7 @@ typedef void mapping_release_fn(void *context, const struct mapping_origin *orig
 struct mappings *mappings_create(mapping_release_fn *release, void *context);
 void mappings_destroy(struct mappings *mappings);
 
-/* Releases whatever the range overlaps. Flags of 0 (mremap) are replaced by those of the latest removal. */
-void mappings_add(struct mappings *mappings, uint64_t address, uint64_t length, struct mapping_origin *origin);
+/* Releases whatever the range overlaps. Flags of 0 (mremap) are replaced by those of the latest removal.
+ * Returns false for an empty range, which counts as no mapping. */
+bool mappings_add(struct mappings *mappings, uint64_t address, uint64_t length, struct mapping_origin *origin);
 void mappings_remove(struct mappings *mappings, uint64_t address, uint64_t length);

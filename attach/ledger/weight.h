@@ -1,4 +1,4 @@
-/* What one sampled block stands for. */
+/* What one sampled block stands for, and how unsure that is. */
 #pragma once
 
 #include "track/sampler.h"
@@ -7,6 +7,14 @@
 
 struct weight {
     uint64_t bytes, count;
+};
+
+/*
+ * Of an estimated count, and of estimated bytes in units of the sampling interval. Blocks are sampled independently, so
+ * the variance of any set of them is the sum of their own. Each block's is a whole number, which keeps sums exact.
+ */
+struct sample_variance {
+    double count, bytes;
 };
 
 /* The inverse of its chance to be sampled. */
@@ -20,10 +28,27 @@ static inline uint64_t weight_bytes(uint64_t size, uint64_t interval)
     return (uint64_t)((double)size * weight_factor(size, interval) + 0.5);
 }
 
-/* The count is rounded at random, which keeps sums of counts unbiased. */
+/* The count is rounded at random, which keeps sums of counts unbiased. It fits 32 bits. */
 static inline struct weight weight_of_sample(uint64_t size, uint64_t interval, uint64_t *random)
 {
-    double weight = weight_factor(size, interval);
     double fraction = (double)(random_next(random) >> 11) * 0x1p-53;
-    return (struct weight){(uint64_t)((double)size * weight + 0.5), (uint64_t)(weight + fraction)};
+    return (struct weight){weight_bytes(size, interval),
+                           (uint64_t)fmin(weight_factor(size, interval) + fraction, UINT32_MAX)};
+}
+
+/* For a true value T that a sample estimates as E, E * (E - T) estimates the variance without bias. */
+static inline struct sample_variance weight_variance(struct weight weight, uint64_t size, uint64_t interval)
+{
+    if (!interval)
+        return (struct sample_variance){0};
+    double count = (double)weight.count, bytes = (double)weight.bytes;
+    return (struct sample_variance){count * (count - 1),
+                                    ceil(bytes * fmax(bytes - (double)size, 0) / (double)interval)};
+}
+
+/* Adds `part` this many times, which may be negative. */
+static inline void sample_variance_add(struct sample_variance *sum, struct sample_variance part, double times)
+{
+    sum->count += part.count * times;
+    sum->bytes += part.bytes * times;
 }

@@ -150,6 +150,8 @@ struct ending tracing_step(struct tracing *tracing)
         tracing->next_snapshot = (now / interval + 1) * interval;
         snapshots_write_pprof(&tracing->snapshots);
     }
+    if (tracing->profile)
+        profile_writer_trim(tracing->profile, now / NS_PER_MS);
     if (!ending.reason)
         journal_rest(journal);
     return ending;

@@ -1,30 +1,30 @@
-/* The events of raw traces, whose frees are paired here by address. */
+/* The events of raw traces, whose frees are paired here by the ledger. */
 #include "attach/ledger/ledger.h"
 #include "attach/ledger/mappings.h"
-#include "attach/ledger/weight.h"
 #include "attach/trace/parser.h"
 
 #include <stdlib.h>
 
-struct live_block {
+/* Sizes vary too much to share these, so each live block is a kind of its own. */
+struct raw_kind {
     int64_t size;
-    uint32_t site, count, birth;
-    uint32_t thread; /* In a spare entry, the next spare one. */
+    uint32_t site; /* In a spare entry, the next spare one. */
+    uint32_t count;
 };
 
-struct thread {
+struct raw_thread {
     uint32_t name;
-    uint64_t latest_block;
+    struct ledger_thread in_ledger;
 };
 
 struct raw_state {
-    struct ledger ledger; /* Numbers in `blocks`. */
-    ARRAY(struct live_block) blocks;
-    uint32_t spare_block;
+    struct ledger ledger;
+    ARRAY(struct raw_kind) kinds;
+    uint32_t spare_kind;
     struct mappings *mappings;
     bool mappings_failed;
     struct index thread_index;
-    ARRAY(struct thread) threads;
+    ARRAY(struct raw_thread) threads;
     uint32_t thread;
     struct raw_event event; /* The latest, whose time, thread and CPU the next one builds on. */
 };
@@ -33,7 +33,7 @@ static uint32_t find_thread(struct raw_state *raw, uint64_t tid)
 {
     uint32_t number;
     if (index_add(&raw->thread_index, tid, &number))
-        ARRAY_PUSH(&raw->threads, (struct thread){0});
+        ARRAY_PUSH(&raw->threads, (struct raw_thread){.in_ledger = ledger_thread_for(number)});
     return number;
 }
 
@@ -74,7 +74,8 @@ static struct raw_state *state_of(struct reader *reader)
         struct raw_state *raw = reader->raw = xcalloc(1, sizeof *raw);
         raw->mappings = mappings_create(release_mapping, reader);
         raw->event.cpu = -1;
-        ARRAY_PUSH(&raw->blocks, (struct live_block){0});
+        raw->ledger.sample_interval = reader->trace.facts.sample_interval;
+        ARRAY_PUSH(&raw->kinds, (struct raw_kind){0});
         find_thread(raw, 0);
     }
     return reader->raw;
@@ -84,10 +85,10 @@ void raw_destroy(struct raw_state *raw)
 {
     if (!raw)
         return;
-    ledger_deinit(&raw->ledger);
+    block_map_deinit(&raw->ledger.blocks);
     mappings_destroy(raw->mappings);
     index_deinit(&raw->thread_index);
-    free(raw->blocks.items);
+    free(raw->kinds.items);
     free(raw->threads.items);
     free(raw);
 }
@@ -117,81 +118,73 @@ static bool parse_circumstances(struct reader *reader)
     return true;
 }
 
-static struct block weigh(const struct reader *reader, const struct live_block *live)
+static uint32_t add_kind(struct raw_state *raw, struct raw_kind kind)
 {
-    struct block block = {.bytes = live->size, .size = live->size, .site = live->site, .count = live->count};
-    if (reader->trace.facts.sample_interval)
-        block.bytes = (int64_t)weight_bytes((uint64_t)live->size, reader->trace.facts.sample_interval);
-    return block;
+    if (!raw->spare_kind) {
+        raw->spare_kind = (uint32_t)raw->kinds.count;
+        ARRAY_PUSH(&raw->kinds, (struct raw_kind){0});
+    }
+    uint32_t number = raw->spare_kind;
+    raw->spare_kind = raw->kinds.items[number].site;
+    raw->kinds.items[number] = kind;
+    return number;
 }
 
-static uint32_t sampled_count(const struct reader *reader, int64_t size)
-{
-    uint64_t random = reader->line_number;
-    uint64_t count = weight_of_sample((uint64_t)size, reader->trace.facts.sample_interval, &random).count;
-    return count < UINT32_MAX ? (uint32_t)count : UINT32_MAX;
-}
-
-static bool retire(struct reader *reader, uint64_t number, unsigned flags)
+static bool count_free(struct reader *reader, struct live_block live, unsigned flags)
 {
     struct raw_state *raw = reader->raw;
-    struct live_block *live = &raw->blocks.items[number];
-    struct block block = weigh(reader, live);
-    live->thread = raw->spare_block;
-    raw->spare_block = (uint32_t)number;
-    return reader_apply(reader, &(struct event){&block, live->birth, flags | EVENT_IS_FREE}, 1);
+    struct raw_kind *kind = &raw->kinds.items[live.kind];
+    struct block block = {.bytes = kind->size, .size = kind->size, .site = kind->site, .count = kind->count};
+    if (raw->ledger.sample_interval)
+        block.bytes = (int64_t)weight_bytes((uint64_t)kind->size, raw->ledger.sample_interval);
+    kind->site = raw->spare_kind;
+    raw->spare_kind = live.kind;
+    return reader_apply(reader, &(struct event){&block, live.birth, flags | EVENT_IS_FREE}, 1);
 }
 
 static bool parse_allocation(struct reader *reader)
 {
     struct raw_state *raw = state_of(reader);
-    uint64_t size, replaced;
+    uint64_t size;
     if (!field_number(reader, "size", TRACE_MAX_BYTES, &size) || !field_node(reader, &raw->event.node) ||
         !field_number(reader, "address", UINT64_MAX, &raw->event.address) || !parse_circumstances(reader))
         return false;
     if (!raw->event.address)
         return true;
-    struct thread *thread = &raw->threads.items[raw->thread];
-    struct live_block live = {
-        .size = (int64_t)size, .count = 1, .birth = trace_tick(&reader->trace), .thread = raw->thread};
-    if (reader->trace.facts.sample_interval)
-        live.count = sampled_count(reader, live.size);
-    if (!reader_add_site(reader, raw->event.node, (struct site){.thread = thread->name}, &live.site))
+    struct raw_thread *thread = &raw->threads.items[raw->thread];
+    struct weight weight = ledger_weigh(&raw->ledger, raw->event.address, size);
+    struct block block = {.bytes = (int64_t)weight.bytes, .size = (int64_t)size, .count = (uint32_t)weight.count};
+    if (!reader_add_site(reader, raw->event.node, (struct site){.thread = thread->name}, &block.site))
         return false;
-    if (!raw->spare_block) {
-        raw->spare_block = (uint32_t)raw->blocks.count;
-        ARRAY_PUSH(&raw->blocks, (struct live_block){0});
-    }
-    uint32_t number = raw->spare_block;
-    raw->spare_block = raw->blocks.items[number].thread;
-    raw->blocks.items[number] = live;
-    thread->latest_block = raw->event.address;
-    if (ledger_add(&raw->ledger, raw->event.address, number, &replaced) && !retire(reader, replaced, EVENT_MISSED))
+    uint32_t kind = add_kind(raw, (struct raw_kind){block.size, block.site, block.count});
+    uint32_t now = trace_tick(&reader->trace);
+    struct live_block missed;
+    if (ledger_allocate(&raw->ledger, &thread->in_ledger, raw->event.address, kind, now, &missed) &&
+        !count_free(reader, missed, EVENT_MISSED))
         return false;
-    announce(reader, false, live.site, size);
-    struct block block = weigh(reader, &live);
-    return reader_apply(reader, &(struct event){&block, live.birth, 0}, 1);
+    announce(reader, false, block.site, size);
+    return reader_apply(reader, &(struct event){&block, now, 0}, 1);
 }
 
 static bool parse_release(struct reader *reader)
 {
+    static const unsigned flags[] = {
+        [PAIRING_TEMPORARY] = EVENT_TEMPORARY, [PAIRING_OTHER_THREAD] = EVENT_ON_OTHER_THREAD};
     struct raw_state *raw = state_of(reader);
-    uint64_t number;
     if (!field_number(reader, "address", UINT64_MAX, &raw->event.address) || !parse_circumstances(reader))
         return false;
     if (!raw->event.address)
         return true;
-    if (!ledger_take(&raw->ledger, raw->event.address, &number)) {
-        reader->trace.facts.earlier_frees++;
+    struct live_block live;
+    enum pairing pairing =
+        ledger_free(&raw->ledger, &raw->threads.items[raw->thread].in_ledger, raw->event.address, &live);
+    if (!pairing_found_block(pairing)) {
+        reader->trace.facts.earlier_frees += pairing == PAIRING_OLDER;
         announce(reader, true, NO_SITE, 0);
         return true;
     }
-    const struct live_block *live = &raw->blocks.items[number];
-    unsigned flags = EVENT_ON_OTHER_THREAD;
-    if (live->thread == raw->thread)
-        flags = raw->threads.items[raw->thread].latest_block == raw->event.address ? EVENT_TEMPORARY : 0;
-    announce(reader, true, live->site, (uint64_t)live->size);
-    return retire(reader, number, flags);
+    announce(reader, true, raw->kinds.items[live.kind].site, (uint64_t)raw->kinds.items[live.kind].size);
+    return count_free(reader, live, flags[pairing]);
 }
 
 static bool parse_mapping(struct reader *reader)
@@ -203,8 +196,6 @@ static bool parse_mapping(struct reader *reader)
         !field_number(reader, "protection", UINT32_MAX, &protection) ||
         !field_number(reader, "flags", UINT32_MAX, &flags) || !parse_circumstances(reader))
         return false;
-    if (length == 0)
-        return true;
     struct mapping_origin origin = {
         .node = raw->event.node,
         .thread = raw->threads.items[raw->thread].name,
@@ -213,7 +204,8 @@ static bool parse_mapping(struct reader *reader)
         .flags = (uint32_t)flags,
     };
     struct change change = {.allocations = 1, .bytes = (int64_t)length};
-    mappings_add(raw->mappings, raw->event.address, length, &origin);
+    if (!mappings_add(raw->mappings, raw->event.address, length, &origin))
+        return true;
     if (raw->mappings_failed || !change_mapping(reader, &origin, &change))
         return false;
     announce(reader, false, change.site, length);
@@ -227,8 +219,7 @@ static bool parse_unmapping(struct reader *reader)
     if (!field_number(reader, "length", UINT64_MAX, &length) ||
         !field_number(reader, "address", UINT64_MAX - length, &raw->event.address) || !parse_circumstances(reader))
         return false;
-    if (length > 0)
-        mappings_remove(raw->mappings, raw->event.address, length);
+    mappings_remove(raw->mappings, raw->event.address, length);
     return !raw->mappings_failed;
 }
 
@@ -262,21 +253,21 @@ const struct line_type raw_lines[] = {
     {0},
 };
 
-struct visit {
+struct raw_visit {
     const struct raw_state *raw;
     block_visitor *visitor;
     void *context;
 };
 
-static void visit_block(void *context, uint64_t address, uint64_t number)
+static void visit_block(void *context, uint64_t address, struct live_block block)
 {
-    const struct visit *visit = context;
-    const struct live_block *live = &visit->raw->blocks.items[number];
-    visit->visitor(visit->context, live->site, address, (uint64_t)live->size);
+    const struct raw_visit *visit = context;
+    const struct raw_kind *kind = &visit->raw->kinds.items[block.kind];
+    visit->visitor(visit->context, kind->site, address, (uint64_t)kind->size);
 }
 
 void reader_visit_blocks(const struct reader *reader, block_visitor *visit, void *context)
 {
     if (reader->raw)
-        ledger_visit(&reader->raw->ledger, visit_block, &(struct visit){reader->raw, visit, context});
+        block_map_visit(&reader->raw->ledger.blocks, visit_block, &(struct raw_visit){reader->raw, visit, context});
 }

@@ -2,9 +2,8 @@
 
 #include "attach/ledger/ledger.h"
 #include "attach/ledger/mappings.h"
-#include "attach/ledger/weight.h"
 #include "attach/write/event_lines.h"
-#include "track/channel.h"
+#include "attach/write/thread_slots.h"
 
 #include <stdlib.h>
 
@@ -20,27 +19,22 @@ struct profile_writer {
     struct heap_totals totals;
     uint32_t tick;
     uint64_t older_frees;
-    uint64_t random;
 
-    struct ledger ledger; /* A block's tick above its kind's place. */
     struct kinds kinds;
     struct changes changes;
     struct mappings *mappings;
     struct table addresses;
     uint32_t address_count;
     ARRAY(struct node) nodes;
-    struct table thread_numbers;
-    struct {
-        uint64_t latest_block; /* See block_identity(). */
-        uint32_t number, tid;
-    } threads[MAX_THREADS];
+    struct ledger ledger; /* A block's kind is its place among `kinds`. */
+    struct thread_slots threads;
     struct event_lines lines;
 };
 
 __attribute__((noinline)) static uint32_t define_kind(struct profile_writer *writer, const struct event *event,
                                                       struct weight weight, uint64_t key)
 {
-    uint32_t thread = writer->threads[event->slot].number;
+    uint32_t thread = thread_in_slot(&writer->threads, event->slot)->name;
     if (!writer->settings.is_summary)
         fd_writer_line(writer->out, writer->settings.sample_interval ? "a %x %x %x %x %x" : "a %x %x %x", weight.bytes,
                        (uint64_t)event->node, (uint64_t)thread, event->size, weight.count);
@@ -49,40 +43,33 @@ __attribute__((noinline)) static uint32_t define_kind(struct profile_writer *wri
         (struct kind){.bytes = weight.bytes, .count = weight.count, .node = event->node, .thread = thread, .key = key});
 }
 
-ALWAYS_INLINE void retire(struct profile_writer *writer, uint64_t block, unsigned flags, bool is_summary)
+ALWAYS_INLINE void count_free(struct profile_writer *writer, struct live_block block, unsigned flags, bool is_summary)
 {
-    struct kind *kind = &writer->kinds.all.items[(uint32_t)block];
-    uint32_t birth = (uint32_t)(block >> 32), age = writer->tick - birth;
+    struct kind *kind = &writer->kinds.all.items[block.kind];
     kind->frees++;
     writer->totals.live_bytes -= kind->bytes;
     if (is_summary) {
-        struct change *change = changes_for(&writer->changes, (struct change_origin){kind->node, kind->thread, birth});
+        struct change *change =
+            changes_for(&writer->changes, (struct change_origin){kind->node, kind->thread, block.birth});
         change->frees += kind->count;
         change->freed += kind->bytes;
         change->temporary += flags == FREE_IS_TEMPORARY ? kind->count : 0;
         change->missed += flags == FREE_WAS_MISSED ? kind->count : 0;
     } else {
-        event_lines_add_free(&writer->lines, (uint32_t)block, age, flags);
+        event_lines_add_free(&writer->lines, block.kind, writer->tick - block.birth, flags);
     }
-}
-
-/* The address alone would also fit a block that another thread has allocated there since. */
-ALWAYS_INLINE uint64_t block_identity(uint64_t address, uint64_t block)
-{
-    return address + block * 0x9e3779b97f4a7c15;
 }
 
 ALWAYS_INLINE void allocate(struct profile_writer *writer, const struct event *event, bool is_summary)
 {
-    struct weight weight = {event->size, 1};
-    if (UNLIKELY(writer->settings.sample_interval))
-        weight = weight_of_sample(event->size, writer->settings.sample_interval, &writer->random);
-    uint64_t key = kind_key(event->node, writer->threads[event->slot].number, event->size, weight.count), replaced;
+    struct recorded_thread *thread = thread_in_slot(&writer->threads, event->slot);
+    struct weight weight = ledger_weigh(&writer->ledger, event->address, event->size);
+    uint64_t key = kind_key(event->node, thread->name, event->size, weight.count);
     const struct table_entry *known = table_find(&writer->kinds.index, key);
     uint32_t place = LIKELY(known) ? (uint32_t)known->value : define_kind(writer, event, weight, key);
-    uint64_t block = (uint64_t)writer->tick << 32 | place;
-    if (UNLIKELY(ledger_add(&writer->ledger, event->address, block, &replaced)))
-        retire(writer, replaced, FREE_WAS_MISSED, is_summary);
+    struct live_block missed;
+    if (UNLIKELY(ledger_allocate(&writer->ledger, &thread->in_ledger, event->address, place, writer->tick, &missed)))
+        count_free(writer, missed, FREE_WAS_MISSED, is_summary);
 
     struct kind *kind = &writer->kinds.all.items[place];
     struct heap_totals *totals = &writer->totals;
@@ -91,9 +78,6 @@ ALWAYS_INLINE void allocate(struct profile_writer *writer, const struct event *e
     totals->allocated_bytes += weight.bytes;
     totals->live_bytes += weight.bytes;
     totals->peak_bytes = totals->live_bytes > totals->peak_bytes ? totals->live_bytes : totals->peak_bytes;
-    /* Of a sample, no one knows what its thread allocated in between. */
-    writer->threads[event->slot].latest_block =
-        writer->settings.sample_interval ? 0 : block_identity(event->address, block);
     if (is_summary) {
         struct change *change =
             changes_for(&writer->changes, (struct change_origin){kind->node, kind->thread, writer->tick});
@@ -107,11 +91,13 @@ ALWAYS_INLINE void allocate(struct profile_writer *writer, const struct event *e
 
 ALWAYS_INLINE void release(struct profile_writer *writer, const struct event *event, bool is_summary)
 {
-    uint64_t block, *latest = &writer->threads[event->slot].latest_block;
-    if (LIKELY(ledger_take(&writer->ledger, event->address, &block)))
-        retire(writer, block, *latest == block_identity(event->address, block) ? FREE_IS_TEMPORARY : 0, is_summary);
+    struct live_block block;
+    enum pairing pairing =
+        ledger_free(&writer->ledger, &thread_in_slot(&writer->threads, event->slot)->in_ledger, event->address, &block);
+    if (LIKELY(pairing_found_block(pairing)))
+        count_free(writer, block, pairing == PAIRING_TEMPORARY ? FREE_IS_TEMPORARY : 0, is_summary);
     else
-        writer->older_frees++;
+        writer->older_frees += pairing == PAIRING_OLDER;
 }
 
 static void write_mapping_change(struct profile_writer *writer, const struct mapping_origin *origin,
@@ -133,33 +119,34 @@ __attribute__((noinline)) static void change_mappings(struct profile_writer *wri
         mappings_remove(writer->mappings, event->address, event->size);
         return;
     }
-    struct mapping_origin origin = {event->node, writer->threads[event->slot].number, writer->tick, event->protection,
-                                    event->flags};
-    mappings_add(writer->mappings, event->address, event->size, &origin);
-    write_mapping_change(writer, &origin, (struct change){.allocations = 1, .bytes = event->size});
+    struct mapping_origin origin = {event->node, thread_in_slot(&writer->threads, event->slot)->name, writer->tick,
+                                    event->protection, event->flags};
+    if (mappings_add(writer->mappings, event->address, event->size, &origin))
+        write_mapping_change(writer, &origin, (struct change){.allocations = 1, .bytes = event->size});
 }
 
 ALWAYS_INLINE void prefetch(struct profile_writer *writer, const struct event *event)
 {
-    ledger_prefetch(&writer->ledger, event->address);
+    block_map_prefetch(&writer->ledger.blocks, event->address);
     if (event->type == EVENT_ALLOCATE)
         table_prefetch(&writer->kinds.index,
-                       kind_key(event->node, writer->threads[event->slot].number, event->size, 1));
+                       kind_key(event->node, thread_in_slot(&writer->threads, event->slot)->name, event->size, 1));
 }
 
 ALWAYS_INLINE void take_events(struct profile_writer *writer, const struct event *events, size_t count, bool is_summary)
 {
-    enum { PREFETCH_DISTANCE = 16 };
+    enum { PREFETCH_DISTANCE = 16, CACHED_KINDS = 4096 };
     /* An allocation takes two lines when it reveals a missed free. */
     if (writer->lines.count + 2 * count > MAX_HELD_LINES || kinds_need_sweep(&writer->kinds)) {
         event_lines_write(&writer->lines, &writer->kinds, writer->out);
         if (kinds_need_sweep(&writer->kinds))
             kinds_sweep(&writer->kinds);
     }
-    for (size_t i = 0; i < count && i < PREFETCH_DISTANCE; i++)
+    bool prefetches = block_map_needs_prefetch(&writer->ledger.blocks) || writer->kinds.index.count > CACHED_KINDS;
+    for (size_t i = 0; prefetches && i < count && i < PREFETCH_DISTANCE; i++)
         prefetch(writer, &events[i]);
     for (const struct event *event = events, *end = events + count; event < end; event++) {
-        if (end - event > PREFETCH_DISTANCE)
+        if (prefetches && end - event > PREFETCH_DISTANCE)
             prefetch(writer, &event[PREFETCH_DISTANCE]);
         if (event->type == EVENT_ALLOCATE)
             allocate(writer, event, is_summary);
@@ -214,20 +201,7 @@ static void change_modules(struct sink *sink, const struct module *modules, size
 static void name_thread(struct sink *sink, uint16_t slot, uint32_t tid, const char *name)
 {
     struct profile_writer *writer = (struct profile_writer *)sink;
-    uint64_t key = 0;
-    for (const char *letter = name; *letter; letter++)
-        key = hash_combine(key, (unsigned char)*letter);
-    bool added;
-    struct table_entry *number = xchecked(table_insert(&writer->thread_numbers, key | 1, &added));
-    if (added) {
-        number->value = writer->thread_numbers.count;
-        fd_writer_line(writer->out, "#T %t", name);
-    }
-    writer->threads[slot].number = (uint32_t)number->value;
-    /* A thread that has ended leaves its slot to another, but not its latest block. */
-    if (writer->threads[slot].tid != tid)
-        writer->threads[slot].latest_block = 0;
-    writer->threads[slot].tid = tid;
+    thread_slots_assign(&writer->threads, slot, tid, name, writer->out);
 }
 
 static void end_tick(struct sink *sink)
@@ -235,8 +209,7 @@ static void end_tick(struct sink *sink)
     struct profile_writer *writer = (struct profile_writer *)sink;
     event_lines_write(&writer->lines, &writer->kinds, writer->out);
     changes_write(&writer->changes, writer->out, writer->tick, writer->totals.live_bytes);
-    /* When sampling, the few unknown frees that arrive are of blocks that were not sampled. */
-    if (writer->older_frees && !writer->settings.sample_interval)
+    if (writer->older_frees)
         fd_writer_line(writer->out, "#U %x", writer->older_frees);
     writer->older_frees = 0;
     writer->tick++;
@@ -251,19 +224,20 @@ struct profile_writer *profile_writer_create(struct fd_writer *out, struct scrib
     writer->out = out;
     writer->scribe = scribe;
     writer->settings = settings;
+    writer->ledger.sample_interval = settings.sample_interval;
     writer->mappings = mappings_create(release_mapping, writer);
     return writer;
 }
 
 void profile_writer_destroy(struct profile_writer *writer)
 {
-    ledger_deinit(&writer->ledger);
+    block_map_deinit(&writer->ledger.blocks);
     event_lines_deinit(&writer->lines);
     kinds_deinit(&writer->kinds);
     changes_deinit(&writer->changes);
     mappings_destroy(writer->mappings);
     table_deinit(&writer->addresses);
-    table_deinit(&writer->thread_numbers);
+    thread_slots_deinit(&writer->threads);
     free(writer->nodes.items);
     free(writer);
 }
@@ -271,6 +245,11 @@ void profile_writer_destroy(struct profile_writer *writer)
 struct sink *profile_writer_sink(struct profile_writer *writer)
 {
     return &writer->sink;
+}
+
+void profile_writer_trim(struct profile_writer *writer, uint64_t now_ms)
+{
+    block_map_trim(&writer->ledger.blocks, now_ms);
 }
 
 struct heap_totals profile_writer_totals(const struct profile_writer *writer)
