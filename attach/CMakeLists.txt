@@ -3,6 +3,7 @@ include(dependencies.cmake)
 # One static library a folder. A folder uses only those that it names, and they stand above it.
 function(heapattach_component name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c ${name}/${CMAKE_SYSTEM_PROCESSOR}/*.c)
+  string(REPLACE / _ name ${name})
   list(FILTER sources EXCLUDE REGEX "/main\\.c$")
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC sanitizers ${ARGN})
@@ -42,7 +43,10 @@ heapattach_component(output analysis dep::jansson dep::protobuf dep::sysprof ppr
 heapattach_component(html output)
 heapattach_component(top output dep::ncurses)
 heapattach_component(write ledger symbols m)
-heapattach_component(record write ptrace output)
+heapattach_component(record/control process)
+heapattach_component(record/children ptrace track)
+heapattach_component(record record_control record_children write output)
+target_sources(record PRIVATE record/session/session.c record/session/child_growth.c record/session/memory_lines.c)
 
 # A library of its own, since generated code is not held to our warnings.
 add_custom_command(OUTPUT pprof.pb-c.c pprof.pb-c.h DEPENDS output/pprof.proto

@@ -48,14 +48,14 @@ static void start(struct run *run, const struct arguments *arguments, const stru
         return;
     }
     recorder_attach(run->recorder, arguments->pids.items, arguments->pids.count);
-    const struct reply *greeting = recorder_greeting(run->recorder);
+    const struct reply *start_reply = recorder_start_reply(run->recorder);
     while (recorder_is_starting(run->recorder) ||
-           (greeting->result == RESULT_FAILED && !recorder_is_over(run->recorder))) {
+           (start_reply->result == RESULT_FAILED && !recorder_is_over(run->recorder))) {
         step(run);
         if (poll(&(struct pollfd){.fd = caller}, 1, 0) > 0)
             recorder_stop(run->recorder);
     }
-    reply_append(reply, greeting);
+    reply_append(reply, start_reply);
 }
 
 static void show_progress(const struct recorder *recorder, bool has_live_bytes)
@@ -70,16 +70,16 @@ static void show_progress(const struct recorder *recorder, bool has_live_bytes)
 static int attach_in_foreground(const struct arguments *arguments, const struct recording_options *options)
 {
     struct run run;
-    struct reply greeting;
-    reply_init(&greeting);
-    start(&run, arguments, options, -1, &greeting);
-    if (greeting.result == RESULT_DONE)
-        remark(greeting.remarks, "recording%s%s; Ctrl-C stops", options->duration ? " for " : "",
+    struct reply start_reply;
+    reply_init(&start_reply);
+    start(&run, arguments, options, -1, &start_reply);
+    if (start_reply.result == RESULT_DONE)
+        remark(start_reply.remarks, "recording%s%s; Ctrl-C stops", options->duration ? " for " : "",
                options->duration ? units_duration(options->duration).text : "");
     /* The paths are printed once, when the traces are complete. */
-    reply_flush(&greeting);
-    fputs(greeting.remarks_text, stderr);
-    int status = greeting.result == RESULT_DONE ? STATUS_SUCCESS : STATUS_FAILED;
+    reply_flush(&start_reply);
+    fputs(start_reply.remarks_text, stderr);
+    int status = start_reply.result == RESULT_DONE ? STATUS_SUCCESS : STATUS_FAILED;
     bool shows_progress = isatty(STDERR_FILENO);
     while (status == STATUS_SUCCESS && !recorder_is_over(run.recorder)) {
         step(&run);
@@ -88,9 +88,9 @@ static int attach_in_foreground(const struct arguments *arguments, const struct 
     }
     if (status == STATUS_SUCCESS) {
         fputs(shows_progress ? "\r\033[K" : "", stderr);
-        status = print_reply(recorder_farewell(run.recorder));
+        status = print_reply(recorder_end_reply(run.recorder));
     }
-    reply_deinit(&greeting);
+    reply_deinit(&start_reply);
     if (run.recorder)
         recorder_destroy(run.recorder);
     return status;
@@ -114,11 +114,11 @@ static int leave_caller(int pipe)
 static _Noreturn void be_recorder(const struct arguments *arguments, const struct recording_options *options, int pipe)
 {
     struct run run;
-    struct reply greeting;
+    struct reply start_reply;
     int caller = leave_caller(pipe);
-    reply_init(&greeting);
-    start(&run, arguments, options, caller, &greeting);
-    if (!reply_write(&greeting, caller) && run.recorder)
+    reply_init(&start_reply);
+    start(&run, arguments, options, caller, &start_reply);
+    if (!reply_write(&start_reply, caller) && run.recorder)
         recorder_stop(run.recorder);
     close(caller);
     while (run.recorder && !recorder_is_over(run.recorder))

@@ -66,11 +66,11 @@ static int end_like(int wait_status)
 /* Returns whether there is a trace. */
 static bool print_outcome(const struct recorder *recorder)
 {
-    const struct reply *greeting = recorder_greeting(recorder), *farewell = recorder_farewell(recorder);
-    reply_flush(greeting);
-    reply_flush(farewell);
-    fputs(greeting->result == RESULT_FAILED ? greeting->remarks_text : farewell->remarks_text, stderr);
-    return farewell->output_size;
+    const struct reply *start_reply = recorder_start_reply(recorder), *end_reply = recorder_end_reply(recorder);
+    reply_flush(start_reply);
+    reply_flush(end_reply);
+    fputs(start_reply->result == RESULT_FAILED ? start_reply->remarks_text : end_reply->remarks_text, stderr);
+    return end_reply->output_size;
 }
 
 static int supervise(struct recorder *recorder, struct launch *launch, const struct arguments *arguments,

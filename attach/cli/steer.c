@@ -2,8 +2,8 @@
 #include "attach/base/remark.h"
 #include "attach/cli/print.h"
 #include "attach/cli/recording.h"
-#include "attach/record/control.h"
-#include "attach/record/will.h"
+#include "attach/record/control/saved_reply.h"
+#include "attach/record/control/socket.h"
 
 #include <bsd/string.h>
 #include <errno.h>
@@ -27,29 +27,29 @@ static void explain_no_answer(enum control_answer answer, struct error *error)
     }
 }
 
-/* There is no recorder to ask, but one may have left a will, or hooks that no longer record. */
+/* There is no recorder to ask, but one may have saved its reply, or hooks that no longer record. */
 static void detach_late(const struct arguments *arguments, pid_t pid, const struct process *process,
                         struct error *error, struct reply *reply)
 {
     bool is_open = !error->message[0];
-    bool has_will = (is_open || (kill(pid, 0) != 0 && errno == ESRCH) || process->start_time) &&
-                    will_take(process->pid ? process->pid : pid, process->start_time, reply);
+    bool has_reply = (is_open || (kill(pid, 0) != 0 && errno == ESRCH) || process->start_time) &&
+                     saved_reply_take(process->pid ? process->pid : pid, process->start_time, reply);
     struct injection_options options = injection_options_from(arguments);
     struct injection_presence presence = is_open ? injection_find(process) : (struct injection_presence){0};
-    bool is_hooked = presence.library && (presence.channel || reply->result != RESULT_DONE || !has_will);
+    bool is_hooked = presence.library && (presence.channel || reply->result != RESULT_DONE || !has_reply);
     if (is_hooked && !injection_stop(process, &options, error)) {
         fail(reply, process, "cannot detach from", error);
-    } else if (!has_will && presence.channel) {
+    } else if (!has_reply && presence.channel) {
         remark(reply->remarks, "removed the hooks that a recorder left in %d (%s)", process->pid, process->name);
-    } else if (!has_will) {
+    } else if (!has_reply) {
         if (is_open)
             explain_no_answer(CONTROL_NO_RECORDER, error);
         fail(reply, process, "cannot detach from", error);
     }
 }
 
-static void steer(const struct arguments *arguments, pid_t pid, const struct request *request, const char *action,
-                  struct reply *reply)
+static void steer(const struct arguments *arguments, pid_t pid, const struct control_request *request,
+                  const char *action, struct reply *reply)
 {
     /* This also turns a thread's id into its process's. The process may be gone while its children are recorded. */
     struct process process;
@@ -69,7 +69,7 @@ static void steer(const struct arguments *arguments, pid_t pid, const struct req
         process_close(&process);
 }
 
-static int steer_all(const struct arguments *arguments, const struct request *request, const char *action)
+static int steer_all(const struct arguments *arguments, const struct control_request *request, const char *action)
 {
     struct reply reply;
     reply_init(&reply);
@@ -82,12 +82,12 @@ static int steer_all(const struct arguments *arguments, const struct request *re
 
 int command_detach(const struct arguments *arguments)
 {
-    return steer_all(arguments, &(struct request){.kind = REQUEST_DETACH}, "cannot detach from");
+    return steer_all(arguments, &(struct control_request){.kind = REQUEST_DETACH}, "cannot detach from");
 }
 
 int command_mark(const struct arguments *arguments)
 {
-    struct request request = {.kind = REQUEST_MARK};
+    struct control_request request = {.kind = REQUEST_MARK};
     if (!*arguments->mark || strlcpy(request.label, arguments->mark, sizeof request.label) >= sizeof request.label) {
         print_message("a mark's label must have from 1 to %d bytes", MAX_MARK_LENGTH);
         return STATUS_USAGE;
@@ -98,14 +98,15 @@ int command_mark(const struct arguments *arguments)
 int command_status(const struct arguments *arguments)
 {
     if (arguments->pids.count)
-        return steer_all(arguments, &(struct request){.kind = REQUEST_STATUS}, "no status for");
+        return steer_all(arguments, &(struct control_request){.kind = REQUEST_STATUS}, "no status for");
     pid_array pids = {0};
     struct reply reply;
     reply_init(&reply);
     control_list(&pids);
     size_t answers = 0;
     for (size_t i = 0; i < pids.count; i++) {
-        enum control_answer answer = control_ask(pids.items[i], &(struct request){.kind = REQUEST_OWN_STATUS}, &reply);
+        enum control_answer answer =
+            control_ask(pids.items[i], &(struct control_request){.kind = REQUEST_OWN_STATUS}, &reply);
         if (answer == CONTROL_NOT_OURS)
             fprintf(reply.output, "%d: recorded by another user\n", pids.items[i]);
         answers += answer != CONTROL_NO_RECORDER;

@@ -2,8 +2,8 @@
 #include "attach/top/top.h"
 #include "attach/cli/print.h"
 #include "attach/cli/recording.h"
-#include "attach/record/control.h"
-#include "attach/record/will.h"
+#include "attach/record/control/saved_reply.h"
+#include "attach/record/control/socket.h"
 #include "attach/symbols/symbols.h"
 
 #include <bsd/string.h>
@@ -30,7 +30,7 @@ static char *ask_for_path(pid_t pid)
 {
     struct reply reply;
     reply_init(&reply);
-    control_ask(pid, &(struct request){.kind = REQUEST_PATH}, &reply);
+    control_ask(pid, &(struct control_request){.kind = REQUEST_PATH}, &reply);
     char *path = path_in(&reply);
     reply_deinit(&reply);
     return path;
@@ -49,7 +49,7 @@ static bool is_recording(void *context)
 static bool mark(void *context, const char *label)
 {
     const struct visit *visit = context;
-    struct request request = {.kind = REQUEST_MARK};
+    struct control_request request = {.kind = REQUEST_MARK};
     struct reply reply;
     strlcpy(request.label, label, sizeof request.label);
     reply_init(&reply);
@@ -98,42 +98,42 @@ static int join(struct visit *visit)
     return STATUS_SUCCESS;
 }
 
-static void detach(struct visit *visit, struct reply *farewell)
+static void detach(struct visit *visit, struct reply *end_reply)
 {
     if (is_recording(visit) &&
-        control_ask(visit->pid, &(struct request){.kind = REQUEST_DETACH}, farewell) == CONTROL_ANSWERED)
+        control_ask(visit->pid, &(struct control_request){.kind = REQUEST_DETACH}, end_reply) == CONTROL_ANSWERED)
         return;
     char *later = ask_for_path(visit->pid);
     if (!later)
-        will_take(visit->pid, visit->start_time, farewell);
+        saved_reply_take(visit->pid, visit->start_time, end_reply);
     free(later);
 }
 
 static int attach_and_show(struct visit *visit, const struct recording_options *options)
 {
-    struct reply greeting, farewell;
+    struct reply start_reply, end_reply;
     struct error error = {0};
     int status;
-    reply_init(&greeting);
-    reply_init(&farewell);
-    attach_in_background(visit->arguments, options, &greeting);
-    if (greeting.result == RESULT_DONE && (visit->path = path_in(&greeting))) {
+    reply_init(&start_reply);
+    reply_init(&end_reply);
+    attach_in_background(visit->arguments, options, &start_reply);
+    if (start_reply.result == RESULT_DONE && (visit->path = path_in(&start_reply))) {
         bool ok = show(visit, false, &error);
-        detach(visit, &farewell);
+        detach(visit, &end_reply);
         if (!visit->arguments->output) {
             /* The path of a trace that is about to go is of no use. */
-            reply_flush(&farewell);
-            farewell.output_text[0] = '\0';
+            reply_flush(&end_reply);
+            end_reply.output_text[0] = '\0';
         }
-        status = print_reply(&farewell);
+        status = print_reply(&end_reply);
         if (!visit->arguments->output)
             print_message("the trace was temporary; to keep one, give top --output FILE");
         status = ok ? status : print_error(&error);
     } else {
-        status = print_reply(&greeting);
+        status = print_reply(&start_reply);
     }
-    reply_deinit(&greeting);
-    reply_deinit(&farewell);
+    reply_deinit(&start_reply);
+    reply_deinit(&end_reply);
     return status;
 }
 

@@ -3,10 +3,21 @@
 #include "attach/base/memory.h"
 #include "track/system.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+enum {
+    /* What a session with few threads and stacks takes, and some to spare. */
+    SESSION_ADDRESS_SPACE = 48 << 20,
+    SESSION_DESCRIPTORS = 16,
+    /* This share of a limit is kept for completing the traces. As much again lets the sessions grow. */
+    RESERVED_SHARE = 8,
+};
 
 struct hierarchy {
     const char *marker; /* In /proc/self/cgroup, before our path. */
@@ -64,4 +75,48 @@ uint64_t memory_headroom(void)
 uint64_t memory_in_use(void)
 {
     return read_number("/proc/self", "status", "RssAnon:", 0) * 1024;
+}
+
+/* What is left under the tighter limit, once `reserves` shares of it are set aside. */
+static int64_t address_space_left(uint64_t reserves)
+{
+    static const struct {
+        int resource;
+        const char *usage;
+    } limits[] = {{RLIMIT_AS, "VmSize:"}, {RLIMIT_DATA, "VmData:"}};
+    int64_t left = INT64_MAX;
+    for (size_t i = 0; i < LENGTH_OF(limits); i++) {
+        struct rlimit limit;
+        if (getrlimit(limits[i].resource, &limit) != 0 || limit.rlim_cur > INT64_MAX)
+            continue;
+        uint64_t used = read_number("/proc/self", "status", limits[i].usage, 0) * 1024;
+        left = MIN(left, (int64_t)(limit.rlim_cur - limit.rlim_cur / RESERVED_SHARE * reserves) - (int64_t)used);
+    }
+    return left;
+}
+
+bool headroom_lacks_address_space(void)
+{
+    return address_space_left(1) < 0;
+}
+
+static bool has_free_descriptors(uint64_t count)
+{
+    /* Descriptors are given out from the bottom, so the one that many below the limit is free unless they run short. */
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur > INT32_MAX ||
+           (limit.rlim_cur > count && fcntl((int)(limit.rlim_cur - count), F_GETFD) < 0);
+}
+
+bool headroom_allows_session(size_t starting_sessions, struct error *error)
+{
+    if (address_space_left(2) < (int64_t)(starting_sessions + 1) * SESSION_ADDRESS_SPACE) {
+        error_set(error, "the recorder has no address space left for another process");
+        return error_set_remedy(error, "raise its limit: ulimit -v, or -d");
+    }
+    if (!has_free_descriptors((starting_sessions + 2) * SESSION_DESCRIPTORS)) {
+        error_set(error, "the recorder has no descriptors left for another process");
+        return error_set_remedy(error, "raise its limit: ulimit -Hn");
+    }
+    return true;
 }

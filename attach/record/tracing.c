@@ -3,7 +3,7 @@
 #include "attach/base/remark.h"
 #include "attach/base/units.h"
 #include "attach/record/locator.h"
-#include "attach/record/memory_lines.h"
+#include "attach/record/session/memory_lines.h"
 #include "attach/record/snapshots.h"
 #include "track/raw_writer.h"
 
@@ -116,7 +116,10 @@ struct tracing *tracing_begin(const struct tracing_setup *setup)
                                                      .context = tracing});
     if (setup->options->settings.mappings)
         fd_writer_line(&journal->out, "#M");
-    memory_lines_init(&tracing->memory_lines, journal, setup->process, !setup->options->settings.children);
+    memory_lines_init(&tracing->memory_lines, journal, setup->process,
+                      setup->options->settings.children ? setup->large_children : NULL);
+    for (size_t i = 0; i < setup->earlier_mark_count; i++)
+        fd_writer_line(&journal->out, "#K %t", setup->earlier_marks[i]);
     if (!journal_connect(journal, setup->channel, create_sink(tracing)))
         out_of_memory();
     /* The header goes alone, since the lines that name addresses are put ahead of the text that uses them. */

@@ -17,7 +17,10 @@ struct tracing_setup {
     struct stamp_clock clock;
     uint64_t queue_size;
     bool attached;
-    FILE *remarks; /* Gets lines for people. */
+    FILE *remarks;                    /* Gets lines for people. */
+    const char *const *earlier_marks; /* Set before this trace began, in those of its relatives. */
+    size_t earlier_mark_count;
+    _Atomic size_t *large_children; /* See struct memory_lines. */
 };
 
 /* One of the format's end reasons, and perhaps its cause. */

@@ -1,16 +1,15 @@
-#include "attach/record/memory_lines.h"
+#include "attach/record/session/memory_lines.h"
 
 #include "attach/base/clock.h"
 
 #define POLL_INTERVAL (10 * MILLISECOND)
 
 void memory_lines_init(struct memory_lines *lines, struct journal *journal, const struct process *process,
-                       bool watches_children)
+                       _Atomic size_t *large_children)
 {
     *lines =
-        (struct memory_lines){.journal = journal, .arenas = {.process = process}, .watches_children = watches_children};
-    if (watches_children)
-        child_growth_init(&lines->children, process);
+        (struct memory_lines){.journal = journal, .arenas = {.process = process}, .large_children = large_children};
+    child_growth_init(&lines->children, process, !large_children);
 }
 
 void memory_lines_deinit(struct memory_lines *lines)
@@ -27,9 +26,11 @@ static void write_children_bytes(struct memory_lines *lines, uint64_t bytes)
 
 static void write_children(struct memory_lines *lines, bool thorough)
 {
-    if (!lines->watches_children)
-        return;
     struct child_growth_reading reading = child_growth_read(&lines->children, thorough);
+    if (lines->large_children) {
+        *lines->large_children += reading.ended > 0;
+        return;
+    }
     write_children_bytes(lines, reading.living + reading.ended);
     write_children_bytes(lines, reading.living);
 }

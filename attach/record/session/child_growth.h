@@ -14,6 +14,7 @@ struct watched_child {
 
 struct child_growth {
     const struct process *process;
+    bool follows_living; /* Without this, it only notices the children that the process collects. */
     ARRAY(struct watched_child) children;
     uint64_t child_faults; /* The process's own count. */
     uint64_t known_faults; /* Of children that have gone, and that no parent has been seen to collect yet. */
@@ -26,7 +27,7 @@ struct child_growth_reading {
     uint64_t ended;  /* The most that those can have held which ended since the last look. */
 };
 
-void child_growth_init(struct child_growth *growth, const struct process *process);
+void child_growth_init(struct child_growth *growth, const struct process *process, bool follows_living);
 void child_growth_deinit(struct child_growth *growth);
 
 /* Cheap enough to call every few milliseconds, unless it has to be `thorough`. */

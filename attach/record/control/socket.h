@@ -5,7 +5,7 @@
 #pragma once
 
 #include "attach/process/process.h"
-#include "attach/record/reply.h"
+#include "attach/record/control/reply.h"
 #include "track/channel.h"
 
 enum request_kind {
@@ -16,19 +16,19 @@ enum request_kind {
     REQUEST_PATH = 'p',
 };
 
-struct request {
+struct control_request {
     char kind;
     char label[MAX_MARK_LENGTH + 1];
 };
 
 /* These return a descriptor, or -1. Accepting also reads the request, and turns away those who may not make it. */
 int control_listen(pid_t pid);
-int control_accept(int listener, struct request *request);
+int control_accept(int listener, struct control_request *request);
 
 enum control_answer { CONTROL_ANSWERED, CONTROL_NO_RECORDER, CONTROL_NOT_OURS };
 
 /* Waits for the reply, and appends it. */
-enum control_answer control_ask(pid_t pid, const struct request *request, struct reply *reply);
+enum control_answer control_ask(pid_t pid, const struct control_request *request, struct reply *reply);
 
 /* Appends the processes that some recorder listens for. */
 void control_list(pid_array *pids);

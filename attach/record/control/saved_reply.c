@@ -1,4 +1,4 @@
-#include "attach/record/will.h"
+#include "attach/record/control/saved_reply.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -8,18 +8,18 @@
 
 enum { SECONDS_KEPT = 7 * 24 * 3600, SECONDS_BETWEEN_SWEEPS = 24 * 3600 };
 
-struct place {
+struct reply_place {
     int folder;
     char name[16];
 };
 
-static struct place find_place(pid_t pid)
+static struct reply_place find_place(pid_t pid)
 {
     char path[64];
     struct stat status;
     snprintf(path, sizeof path, "/tmp/heapattach-%u", geteuid());
     mkdir(path, 0700);
-    struct place place = {.folder = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)};
+    struct reply_place place = {.folder = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)};
     snprintf(place.name, sizeof place.name, "%d", pid);
     if (place.folder >= 0 &&
         (fstat(place.folder, &status) != 0 || status.st_uid != geteuid() || (status.st_mode & 077))) {
@@ -29,9 +29,9 @@ static struct place find_place(pid_t pid)
     return place;
 }
 
-void will_write(pid_t pid, uint64_t start_time, const struct reply *reply)
+void saved_reply_write(pid_t pid, uint64_t start_time, const struct reply *reply)
 {
-    struct place place = find_place(pid);
+    struct reply_place place = find_place(pid);
     int fd = openat(place.folder, place.name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (fd >= 0 && write(fd, &start_time, sizeof start_time) == sizeof start_time)
         reply_write(reply, fd);
@@ -39,9 +39,9 @@ void will_write(pid_t pid, uint64_t start_time, const struct reply *reply)
     close(place.folder);
 }
 
-void will_remove(pid_t pid)
+void saved_reply_remove(pid_t pid)
 {
-    struct place place = find_place(pid);
+    struct reply_place place = find_place(pid);
     unlinkat(place.folder, place.name, 0);
     close(place.folder);
 }
@@ -52,26 +52,26 @@ static bool is_older(int folder, const char *name, time_t seconds)
     return fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) != 0 || time(NULL) - status.st_mtime > seconds;
 }
 
-void will_remove_old(void)
+void saved_reply_remove_old(void)
 {
-    /* The will of pid 0 is as old as the latest sweep. */
-    struct place place = find_place(0);
-    DIR *wills = is_older(place.folder, place.name, SECONDS_BETWEEN_SWEEPS)
-                     ? fdopendir(openat(place.folder, ".", O_RDONLY | O_CLOEXEC))
-                     : NULL;
-    if (wills) {
-        for (const struct dirent *will; (will = readdir(wills));)
-            if (is_older(place.folder, will->d_name, SECONDS_KEPT))
-                unlinkat(place.folder, will->d_name, 0);
-        closedir(wills);
+    /* The file of pid 0 is as old as the latest sweep. */
+    struct reply_place place = find_place(0);
+    DIR *replies = is_older(place.folder, place.name, SECONDS_BETWEEN_SWEEPS)
+                       ? fdopendir(openat(place.folder, ".", O_RDONLY | O_CLOEXEC))
+                       : NULL;
+    if (replies) {
+        for (const struct dirent *entry; (entry = readdir(replies));)
+            if (is_older(place.folder, entry->d_name, SECONDS_KEPT))
+                unlinkat(place.folder, entry->d_name, 0);
+        closedir(replies);
         close(openat(place.folder, place.name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
     }
     close(place.folder);
 }
 
-bool will_take(pid_t pid, uint64_t start_time, struct reply *reply)
+bool saved_reply_take(pid_t pid, uint64_t start_time, struct reply *reply)
 {
-    struct place place = find_place(pid);
+    struct reply_place place = find_place(pid);
     int fd = openat(place.folder, place.name, O_RDONLY | O_CLOEXEC);
     uint64_t recorded;
     /* Of two commands at once, the one that removes the file gets it. */

@@ -2,7 +2,7 @@
  * A living child is measured by its anonymous memory. One that comes and goes between two looks leaves only its page
  * faults, which the kernel adds to those of the parent that collects it.
  */
-#include "attach/record/child_growth.h"
+#include "attach/record/session/child_growth.h"
 
 #include "attach/base/clock.h"
 #include "attach/process/procfs.h"
@@ -124,11 +124,13 @@ static uint64_t read_collected_faults(struct child_growth *growth)
     return growth->child_faults - before;
 }
 
-void child_growth_init(struct child_growth *growth, const struct process *process)
+void child_growth_init(struct child_growth *growth, const struct process *process, bool follows_living)
 {
-    *growth = (struct child_growth){.process = process, .latest_pid = read_latest_pid()};
+    *growth =
+        (struct child_growth){.process = process, .follows_living = follows_living, .latest_pid = read_latest_pid()};
     read_collected_faults(growth);
-    search(growth, true, &(uint64_t){0});
+    if (follows_living)
+        search(growth, true, &(uint64_t){0});
 }
 
 void child_growth_deinit(struct child_growth *growth)
@@ -141,7 +143,8 @@ struct child_growth_reading child_growth_read(struct child_growth *growth, bool 
     struct child_growth_reading reading = {0};
     uint64_t faults = read_collected_faults(growth), known_before = growth->known_faults;
     pid_t latest_pid = read_latest_pid();
-    if (thorough || clock_now() >= growth->next_search || (faults && growth->children.count)) {
+    bool is_due = thorough || clock_now() >= growth->next_search || (faults && growth->children.count);
+    if (growth->follows_living && is_due) {
         faults += search(growth, false, &reading.ended);
         uint64_t explained = MIN(faults, growth->known_faults);
         faults -= explained;

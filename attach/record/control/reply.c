@@ -1,4 +1,4 @@
-#include "attach/record/reply.h"
+#include "attach/record/control/reply.h"
 
 #include "attach/base/memory.h"
 

@@ -2,21 +2,24 @@
 #pragma once
 
 #include "attach/process/glibc_arenas.h"
-#include "attach/record/child_growth.h"
+#include "attach/record/session/child_growth.h"
 #include "track/journal.h"
 
 struct memory_lines {
     struct journal *journal;
     struct glibc_arenas arenas;
-    bool watches_children;
+    _Atomic size_t *large_children;
     struct child_growth children;
     uint64_t children_bytes; /* As last written. */
     uint64_t next_poll;
 };
 
-/* Children that get traces of their own need no watching. */
+/*
+ * Children that get traces of their own need no lines. For those, give `large_children`: it counts the times that the
+ * process has collected children which were larger than a helper command.
+ */
 void memory_lines_init(struct memory_lines *lines, struct journal *journal, const struct process *process,
-                       bool watches_children);
+                       _Atomic size_t *large_children);
 void memory_lines_deinit(struct memory_lines *lines);
 
 /* Call this often. */

@@ -1,4 +1,4 @@
-#include "attach/record/control.h"
+#include "attach/record/control/socket.h"
 
 #include <bsd/stdlib.h>
 #include <poll.h>
@@ -73,7 +73,7 @@ int control_listen(pid_t pid)
     return fd;
 }
 
-int control_accept(int listener, struct request *request)
+int control_accept(int listener, struct control_request *request)
 {
     int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     if (fd < 0)
@@ -100,7 +100,8 @@ static bool is_trusted(uid_t recorder_user, pid_t pid)
            (geteuid() == 0 && stat(path, &process) == 0 && process.st_uid == recorder_user);
 }
 
-static enum control_answer ask(int fd, struct endpoint endpoint, const struct request *request, struct reply *reply)
+static enum control_answer ask(int fd, struct endpoint endpoint, const struct control_request *request,
+                               struct reply *reply)
 {
     struct sockaddr_un address;
     socklen_t size = format_address(&address, endpoint);
@@ -118,7 +119,7 @@ static enum control_answer ask(int fd, struct endpoint endpoint, const struct re
     return reply_read(reply, fd) ? CONTROL_ANSWERED : CONTROL_NO_RECORDER;
 }
 
-enum control_answer control_ask(pid_t pid, const struct request *request, struct reply *reply)
+enum control_answer control_ask(pid_t pid, const struct control_request *request, struct reply *reply)
 {
     enum control_answer answer = CONTROL_NO_RECORDER;
     endpoint_array endpoints = find_endpoints();

@@ -1,0 +1,374 @@
+#include "attach/record/session/session.h"
+
+#include "attach/base/clock.h"
+#include "attach/base/remark.h"
+#include "attach/base/thread.h"
+#include "attach/process/procfs.h"
+#include "attach/record/channel_file.h"
+#include "attach/record/messages.h"
+#include "track/buffer.h"
+#include "track/lifeline.h"
+
+#include <errno.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define CHECK_INTERVAL (5 * MILLISECOND)
+
+struct session {
+    const struct session_context *context;
+    struct session_setup setup;
+    pthread_t thread;
+    bool has_thread;
+    _Atomic enum session_phase phase;
+    atomic_bool is_stopping, has_execed;
+    _Atomic size_t unwritten_marks, large_children;
+    sem_t may_close;
+    size_t missed_descendants;
+
+    pthread_mutex_t lock; /* Guards these three. */
+    struct ending requested_ending;
+    ARRAY(char *) marks;
+    struct progress progress;
+
+    struct channel *channel;
+    struct lifeline lifeline;
+    struct stamp_clock clock;
+    uint64_t pause_us;
+    uint64_t child_faults; /* At the start. */
+    char *warnings;
+    struct session_outcome outcome;
+    FILE *remarks;
+    size_t remarks_size;
+};
+
+static void enter_phase(struct session *session, enum session_phase phase)
+{
+    session->phase = phase;
+    eventfd_write(session->context->changes, 1);
+}
+
+static void drop_channel(struct session *session)
+{
+    if (session->channel) {
+        lifeline_release(&session->lifeline);
+        channel_file_unmap(session->channel);
+    }
+    session->channel = NULL;
+}
+
+static bool take_channel(void *context, int descriptor, struct error *error)
+{
+    struct session *session = context;
+    const struct session_setup *setup = &session->setup;
+    drop_channel(session);
+    struct channel *channel = session->channel = channel_file_map(descriptor, error);
+    bool needs_listener = session->context->options->settings.children && setup->offered_channel < 0;
+    if (channel && needs_listener) {
+        offer_listener_destroy(session->outcome.listener);
+        session->outcome.listener = offer_listener_create(descriptor, session->context->offers, setup->tree);
+    }
+    close(descriptor);
+    if (!channel)
+        return false;
+    if (needs_listener && !session->outcome.listener)
+        return error_set(error, MESSAGE_NO_THREAD);
+    stamp_clock_init(&session->clock);
+    channel->settings = session->context->options->settings;
+    channel->settings.use_cpu_counter = session->clock.uses_cpu_counter;
+    lifeline_hold(&session->lifeline, &channel->lifeline);
+    if (!atomic_compare_exchange_strong(&channel->state, &(uint32_t){CHANNEL_OPENED}, CHANNEL_ON))
+        return error_set(error, "it did not wait for the recorder");
+    futex_wake(&channel->state, 1);
+    return true;
+}
+
+static bool connect_to_process(struct session *session, struct error *error)
+{
+    const struct session_setup *setup = &session->setup;
+    if (setup->offered_channel >= 0)
+        return take_channel(session, setup->offered_channel, error);
+    struct injection_options options = session->context->options->injection;
+    options.cancel = &session->is_stopping;
+    return injection_start(&setup->process, &options, take_channel, session, &session->pause_us, error);
+}
+
+static size_t count_descendants(const struct process *process)
+{
+    pid_array descendants = {0};
+    process_list_descendants(process, &descendants);
+    size_t count = 0;
+    for (size_t i = 0; i < descendants.count; i++)
+        count += descendants.items[i] != getpid() && descendants.items[i] != getppid();
+    free(descendants.items);
+    return count;
+}
+
+static uint64_t read_child_faults(const struct process *process)
+{
+    struct task_stat stat;
+    return procfs_read_stat(process->directory, "stat", &stat) ? stat.child_faults : 0;
+}
+
+static bool has_had_children(const struct session *session)
+{
+    const struct process *process = &session->setup.process;
+    return session->channel->has_forked || read_child_faults(process) > session->child_faults ||
+           count_descendants(process);
+}
+
+/* Returns whether it did. */
+static bool warn_of_children(struct session *session, struct tracing *tracing)
+{
+    if (session->context->options->settings.children || !has_had_children(session))
+        return false;
+    tracing_warn(tracing, "children", MESSAGE_CHILDREN_NOT_RECORDED);
+    return true;
+}
+
+static void notice_written_mark(void *context, const char *definitions, size_t size)
+{
+    (void)definitions, (void)size;
+    struct session *session = context;
+    session->unwritten_marks--;
+    eventfd_write(session->context->changes, 1);
+}
+
+/* Returns the ending that was asked for, if any. */
+static struct ending serve_requests(struct session *session, struct tracing *tracing)
+{
+    pthread_mutex_lock(&session->lock);
+    __typeof__(session->marks) marks = session->marks;
+    session->marks = (__typeof__(marks)){0};
+    session->progress = tracing_progress(tracing);
+    struct ending ending = session->requested_ending;
+    pthread_mutex_unlock(&session->lock);
+    for (size_t i = 0; i < marks.count; i++) {
+        tracing_mark(tracing, marks.items[i], notice_written_mark, session);
+        free(marks.items[i]);
+    }
+    free(marks.items);
+    return ending;
+}
+
+static struct ending observe_ending(struct session *session, struct ending otherwise)
+{
+    enum process_state state = process_state(&session->setup.process);
+    if (state == PROCESS_EXITED && session->has_execed)
+        state = PROCESS_EXECED;
+    session->outcome.has_execed = state == PROCESS_EXECED;
+    if (state == PROCESS_RUNNING)
+        return otherwise;
+    return (struct ending){state == PROCESS_EXECED ? "exec" : session->channel->exiting ? "exited" : "died", NULL};
+}
+
+static struct ending trace_until_end(struct session *session, struct tracing *tracing)
+{
+    struct ending ending = {0};
+    for (uint64_t next_check = 0; !ending.reason;) {
+        ending = tracing_step(tracing);
+        if (!ending.reason && (clock_now() >= next_check || session->is_stopping)) {
+            next_check = clock_now() + CHECK_INTERVAL;
+            ending = observe_ending(session, serve_requests(session, tracing));
+        }
+    }
+    return tracing_stop(tracing, ending);
+}
+
+static void restore_process(struct session *session)
+{
+    const struct session_setup *setup = &session->setup;
+    struct error error;
+    session->outcome.is_restored =
+        session->outcome.has_execed || injection_stop(&setup->process, &session->context->options->injection, &error);
+    if (!session->outcome.is_restored)
+        message_not_restored(session->remarks, &setup->process, &error);
+}
+
+static void explain_ending(const struct session *session, struct ending ending)
+{
+    const struct process *process = &session->setup.process;
+    if (session->outcome.has_execed && !session->context->options->settings.children)
+        message_ran_another_program(session->remarks, process);
+    else if (strcmp(ending.reason, "died") == 0)
+        message_died(session->remarks, process);
+}
+
+static void warn_of_missed_descendants(struct session *session, struct tracing *tracing)
+{
+    enter_phase(session, SESSION_AWAITING_CLOSE);
+    TEMP_FAILURE_RETRY(sem_wait(&session->may_close));
+    char *text = session->missed_descendants ? message_missed_descendants(session->missed_descendants) : NULL;
+    if (text)
+        tracing_warn(tracing, "descendants", text);
+    free(text);
+}
+
+static void record(struct session *session, const char *blind_spots)
+{
+    struct session_setup *setup = &session->setup;
+    const struct session_context *context = session->context;
+    struct tracing *tracing = tracing_begin(&(struct tracing_setup){
+        .options = context->options,
+        .process = &setup->process,
+        .file = &setup->file,
+        .verdict = context->verdict,
+        .channel = session->channel,
+        .symbols = context->symbols,
+        .clock = session->clock,
+        .queue_size = context->queue_size,
+        .attached = !setup->is_from_start,
+        .remarks = session->remarks,
+        .earlier_marks = setup->earlier_marks,
+        .earlier_mark_count = setup->earlier_mark_count,
+        .large_children = &session->large_children,
+    });
+    if (blind_spots)
+        tracing_warn(tracing, "allocator", blind_spots);
+    bool has_warned_of_children = warn_of_children(session, tracing);
+    fflush(session->remarks);
+    session->warnings = xstrdup(session->outcome.remarks);
+    enter_phase(session, SESSION_LIVE);
+
+    struct ending ending = trace_until_end(session, tracing);
+    enter_phase(session, SESSION_RESTORING);
+    if (!has_warned_of_children)
+        warn_of_children(session, tracing);
+    restore_process(session);
+    explain_ending(session, ending);
+    if (session->context->options->settings.children)
+        warn_of_missed_descendants(session, tracing);
+    enter_phase(session, SESSION_CLOSING);
+    session->outcome.is_whole = tracing_finish(tracing, ending);
+}
+
+/* `error` says why the session never was live, or is NULL. */
+static void end(struct session *session, struct error *error)
+{
+    if (error) {
+        process_add_context(&session->setup.process, "cannot attach to", error);
+        remark_error(session->remarks, error);
+    }
+    drop_channel(session);
+    trace_file_close(&session->setup.file);
+    enter_phase(session, error ? SESSION_FAILED : SESSION_ENDED);
+}
+
+static void *run(void *context)
+{
+    struct session *session = context;
+    struct error error;
+    session->child_faults = read_child_faults(&session->setup.process);
+    char *blind_spots = process_find_blind_spots(&session->setup.process);
+    bool is_connected = connect_to_process(session, &error);
+    if (is_connected)
+        record(session, blind_spots);
+    free(blind_spots);
+    end(session, is_connected ? NULL : &error);
+    return NULL;
+}
+
+struct session *session_start(const struct session_context *context, const struct session_setup *setup)
+{
+    struct session *session = xcalloc(1, sizeof *session);
+    session->context = context;
+    session->setup = *setup;
+    const char **marks = xcalloc(setup->earlier_mark_count, sizeof *marks);
+    for (size_t i = 0; i < setup->earlier_mark_count; i++)
+        marks[i] = setup->earlier_marks[i];
+    session->setup.earlier_marks = marks;
+    sem_init(&session->may_close, 0, 0);
+    pthread_mutex_init(&session->lock, NULL);
+    session->remarks = xchecked(open_memstream(&session->outcome.remarks, &session->remarks_size));
+    session->has_thread = thread_start(&session->thread, THREAD_STACK, run, session) == 0;
+    if (!session->has_thread) {
+        struct error error;
+        error_set(&error, MESSAGE_NO_THREAD);
+        if (setup->offered_channel >= 0)
+            channel_file_answer(setup->offered_channel, false);
+        close(setup->offered_channel);
+        end(session, &error);
+    }
+    return session;
+}
+
+enum session_phase session_phase(const struct session *session)
+{
+    return session->phase;
+}
+
+const struct process *session_process(const struct session *session)
+{
+    return &session->setup.process;
+}
+
+const char *session_warnings(const struct session *session)
+{
+    return session->warnings;
+}
+
+struct progress session_progress(struct session *session)
+{
+    pthread_mutex_lock(&session->lock);
+    struct progress progress = session->progress;
+    pthread_mutex_unlock(&session->lock);
+    progress.pause_us = session->phase == SESSION_STARTING ? 0 : session->pause_us;
+    return progress;
+}
+
+size_t session_large_children(const struct session *session)
+{
+    return session->large_children;
+}
+
+void session_close(struct session *session, size_t missed_descendants)
+{
+    session->missed_descendants = missed_descendants;
+    session->phase = SESSION_CLOSING;
+    sem_post(&session->may_close);
+}
+
+void session_stop(struct session *session, struct ending ending)
+{
+    pthread_mutex_lock(&session->lock);
+    if (!session->requested_ending.reason)
+        session->requested_ending = ending;
+    pthread_mutex_unlock(&session->lock);
+    session->is_stopping = true;
+}
+
+void session_notice_exec(struct session *session)
+{
+    session->has_execed = true;
+}
+
+void session_mark(struct session *session, const char *label)
+{
+    session->unwritten_marks++;
+    pthread_mutex_lock(&session->lock);
+    ARRAY_PUSH(&session->marks, xstrdup(label));
+    pthread_mutex_unlock(&session->lock);
+}
+
+bool session_has_unwritten_marks(const struct session *session)
+{
+    return session->unwritten_marks;
+}
+
+struct session_outcome session_destroy(struct session *session)
+{
+    if (session->has_thread)
+        pthread_join(session->thread, NULL);
+    fclose(session->remarks);
+    struct session_outcome outcome = session->outcome;
+    for (size_t i = 0; i < session->marks.count; i++)
+        free(session->marks.items[i]);
+    free(session->marks.items);
+    free(session->warnings);
+    free((void *)session->setup.earlier_marks);
+    process_close(&session->setup.process);
+    free(session);
+    return outcome;
+}
