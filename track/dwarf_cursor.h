@@ -26,6 +26,11 @@ enum pointer_encoding {
     POINTER_BASE_MASK = 0x70,
 };
 
+static inline struct cursor cursor_over(const void *bytes, size_t size)
+{
+    return (struct cursor){(uintptr_t)bytes, (uintptr_t)bytes + size, false};
+}
+
 static inline bool cursor_has_more(const struct cursor *cursor)
 {
     return !cursor->failed && cursor->at < cursor->end;
@@ -39,6 +44,13 @@ static inline struct cursor cursor_take(struct cursor *cursor, uint64_t size)
         return (struct cursor){.failed = true};
     cursor->at += size;
     return (struct cursor){cursor->at - size, cursor->at, false};
+}
+
+/* What follows the next `offset` bytes. */
+static inline struct cursor cursor_from(struct cursor cursor, uint64_t offset)
+{
+    cursor_take(&cursor, offset);
+    return cursor;
 }
 
 static inline uint64_t cursor_unsigned(struct cursor *cursor, size_t size)

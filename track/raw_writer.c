@@ -42,11 +42,6 @@ static void write_events(struct sink *sink, const struct event *events, size_t c
     writer->out->cursor = out;
 }
 
-static void write_node(struct sink *sink, uint64_t ip, uint32_t parent)
-{
-    fd_writer_line(((struct raw_writer *)sink)->out, "t %x %x", ip, (uint64_t)parent);
-}
-
 static void write_module(struct fd_writer *out, const struct module *module)
 {
     /* No reader could open our own library, and heaptrack's would complain. */
@@ -61,13 +56,51 @@ static void write_module(struct fd_writer *out, const struct module *module)
         fd_writer_line(out, "#B %b", module->build_id, (size_t)module->build_id_size);
 }
 
+/* The format can forget all modules, but not one. Listing all the others again for each plugin that replaces another
+ * would fill the trace, so each is listed again only before the next node that lies in it. */
 static void write_modules(struct sink *sink, const struct module *modules, size_t count, bool replaces)
 {
-    struct fd_writer *out = ((struct raw_writer *)sink)->out;
-    if (replaces)
-        fd_writer_line(out, "m 1 -");
-    for (size_t i = replaces ? 0 : count - 1; i < count; i++)
-        write_module(out, &modules[i]);
+    struct raw_writer *writer = (struct raw_writer *)sink;
+    writer->modules = modules;
+    writer->module_count = count;
+    if (replaces) {
+        fd_writer_line(writer->out, "m 1 -");
+        writer->unlisted_count = count - 1 < MAX_MODULES ? count - 1 : MAX_MODULES;
+        writer->latest_module = 0;
+        for (size_t i = 0; i < MAX_MODULES; i++)
+            writer->is_unlisted[i] = i < writer->unlisted_count;
+    }
+    for (size_t i = replaces ? writer->unlisted_count : count - 1; i < count; i++)
+        write_module(writer->out, &modules[i]);
+}
+
+static bool module_holds(const struct module *module, uint64_t ip)
+{
+    return module->layout.start <= ip && ip < module->layout.end;
+}
+
+static void list_module_at(struct raw_writer *writer, uint64_t ip)
+{
+    size_t i = writer->latest_module;
+    if (!module_holds(&writer->modules[i], ip))
+        for (i = 0; i < writer->module_count && !module_holds(&writer->modules[i], ip);)
+            i++;
+    if (i == writer->module_count)
+        return;
+    writer->latest_module = i;
+    if (i < MAX_MODULES && writer->is_unlisted[i]) {
+        writer->is_unlisted[i] = false;
+        writer->unlisted_count--;
+        write_module(writer->out, &writer->modules[i]);
+    }
+}
+
+static void write_node(struct sink *sink, uint64_t ip, uint32_t parent)
+{
+    struct raw_writer *writer = (struct raw_writer *)sink;
+    if (writer->unlisted_count)
+        list_module_at(writer, ip);
+    fd_writer_line(writer->out, "t %x %x", ip, (uint64_t)parent);
 }
 
 static void write_thread(struct sink *sink, uint16_t slot, uint32_t tid, const char *name)

@@ -14,6 +14,11 @@ struct raw_writer {
     int64_t time; /* Of the previous event, like the thread and the CPU. */
     uint32_t tid, cpu;
     uint32_t tids[MAX_THREADS];
+
+    const struct module *modules; /* Those that are loaded, as the sink was last told. */
+    size_t module_count, unlisted_count;
+    size_t latest_module;          /* That a node was in. */
+    bool is_unlisted[MAX_MODULES]; /* Loaded, but not listed since the trace's reader was told to forget all. */
 };
 
 /* The writer starts zeroed. Writes the lines that follow the common header. */

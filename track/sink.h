@@ -21,7 +21,8 @@ struct sink {
     void (*events)(struct sink *sink, const struct event *events, size_t count);
     /* Defines the next node, counting from 1. `ip` is the return address minus one. */
     void (*node)(struct sink *sink, uint64_t ip, uint32_t parent);
-    /* Gives all that are loaded. The last is new, and `replaces` says that it took the place of others. */
+    /* Gives all that are loaded. The last is new, and `replaces` says that it took the place of others.
+     * They stay valid until the next call. */
     void (*modules)(struct sink *sink, const struct module *modules, size_t count, bool replaces);
     void (*thread)(struct sink *sink, uint16_t slot, uint32_t tid, const char *name);
     /* Called before the line that starts the next tick, and before the end of the trace. */

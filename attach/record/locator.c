@@ -72,6 +72,9 @@ void locator_add(struct locator *locator, struct module *module)
         .build_id = module->build_id,
         .build_id_size = module->build_id_size,
     };
+    /* A process that has gone has no root, and its paths mean nothing in ours. */
+    if (source.root_fd < 0)
+        source.root_fd = NO_ROOT;
     source.path = source.fd >= 0 ? module->path : "";
     struct located_module *located = xcalloc(1, sizeof *located);
     *located = (struct located_module){*module, symbol_file_open(locator->symbols, &source)};

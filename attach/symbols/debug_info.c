@@ -2,7 +2,9 @@
 
 #include "attach/symbols/debug_sections.h"
 #include "attach/symbols/line_program.h"
+#include "attach/symbols/mapping_guard.h"
 #include "attach/symbols/scopes.h"
+#include "attach/symbols/split_units.h"
 
 #include <dwarf.h>
 #include <stdlib.h>
@@ -27,8 +29,11 @@ struct code_unit {
 
 struct debug_info {
     struct debug_sections own, shared;
-    const Elf_Data *line_programs;
-    struct names *names;
+    Dwarf *dwarf, *shared_dwarf;
+    struct split_units split_units;
+    bool is_usable;
+    const char *loss;
+    struct readable_names *names;
     ARRAY(struct code_unit) code_units;
     range_index code;
     struct indexed_unit *indexed;
@@ -46,27 +51,59 @@ static bool number_attribute(Dwarf_Die *entry, unsigned name, Dwarf_Word *value)
     return dwarf_formudata(dwarf_attr(entry, name, &attribute), value) == 0;
 }
 
-struct debug_info *debug_info_create(struct elf_file *file, struct elf_file *shared, struct names *names)
+#define OVERWRITTEN "its debug information was overwritten"
+
+static const char *open_dwarf(const struct debug_source *source, struct elf_file *file, struct debug_sections *sections,
+                              Dwarf **dwarf)
 {
-    struct debug_info *info = xcalloc(1, sizeof *info);
-    info->names = names;
-    debug_sections_init(&info->own, file);
-    if (shared)
-        debug_sections_init(&info->shared, shared);
-    if (!info->own.dwarf || (shared && !info->shared.dwarf)) {
-        debug_info_destroy(info);
-        return NULL;
-    }
-    if (shared)
-        dwarf_setalt(info->own.dwarf, info->shared.dwarf);
-    info->line_programs = elf_getdata(elf_file_section(file, ".debug_line"), NULL);
-    /* .debug_aranges would be quicker to read, but clang leaves its units out of it. */
+    enum debug_status status = debug_sections_init(sections, file, DEBUG_WHOLE, source->budget);
+    if (elf_file_changed(file))
+        return OVERWRITTEN;
+    if (status == DEBUG_OVER_BUDGET)
+        return "its debug information does not fit in memory; --max-memory allows more";
+    *dwarf = status == DEBUG_READ ? debug_sections_open(sections, &sections->contents) : NULL;
+    return *dwarf ? NULL : "its debug information is damaged";
+}
+
+/* .debug_aranges would be quicker to read, but clang leaves its units out of it. */
+static void index_units(struct debug_info *info)
+{
     Dwarf_Die entry;
-    for (Dwarf_CU *unit = NULL; dwarf_get_units(info->own.dwarf, unit, &unit, NULL, NULL, &entry, NULL) == 0;)
-        if (entry.addr && scopes_add_code(&info->code, &entry, (uint32_t)info->code_units.count))
+    for (Dwarf_CU *unit = NULL; dwarf_get_units(info->dwarf, unit, &unit, NULL, NULL, &entry, NULL) == 0;)
+        if (entry.addr && scopes_add_code(&info->code, &entry, NULL, (uint32_t)info->code_units.count))
             ARRAY_PUSH(&info->code_units, (struct code_unit){.entry = entry});
     range_index_sort(&info->code);
+}
+
+static void give_up(struct debug_info *info)
+{
+    info->is_usable = false;
+    info->loss = OVERWRITTEN;
+}
+
+struct debug_info *debug_info_create(const struct debug_source *source)
+{
+    struct debug_info *info = xcalloc(1, sizeof *info);
+    info->names = source->names;
+    info->split_units =
+        (struct split_units){.search = source->search, .module = &info->own.contents, .budget = source->budget};
+    mapping_guard_begin();
+    info->loss = open_dwarf(source, source->file, &info->own, &info->dwarf);
+    if (!info->loss && source->shared)
+        info->loss = open_dwarf(source, source->shared, &info->shared, &info->shared_dwarf);
+    info->is_usable = !info->loss;
+    if (info->is_usable) {
+        dwarf_setalt(info->dwarf, info->shared_dwarf);
+        index_units(info);
+    }
+    if (!mapping_guard_end())
+        give_up(info);
     return info;
+}
+
+const char *debug_info_loss(const struct debug_info *info)
+{
+    return info->loss;
 }
 
 void debug_info_destroy(struct debug_info *info)
@@ -83,12 +120,15 @@ void debug_info_destroy(struct debug_info *info)
     }
     free(info->code_units.items);
     free(info->code.items);
+    split_units_deinit(&info->split_units);
+    debug_sections_close(info->dwarf);
+    debug_sections_close(info->shared_dwarf);
     debug_sections_deinit(&info->own);
     debug_sections_deinit(&info->shared);
     free(info);
 }
 
-static struct scopes *scopes_of_unit(struct debug_info *info, Dwarf_Die *entry)
+static struct scopes *scopes_of_unit(struct debug_info *info, Dwarf_Die *entry, const struct split_ranges *split)
 {
     struct indexed_unit *indexed;
     HASH_FIND_PTR(info->indexed, &entry->cu, indexed);
@@ -96,25 +136,21 @@ static struct scopes *scopes_of_unit(struct debug_info *info, Dwarf_Die *entry)
         Dwarf_Die root;
         indexed = xcalloc(1, sizeof *indexed);
         indexed->unit = entry->cu;
-        indexed->scopes = scopes_create(dwarf_diecu(entry, &root, NULL, NULL));
+        indexed->scopes = scopes_create(dwarf_diecu(entry, &root, NULL, NULL), split);
         HASH_ADD_PTR(info->indexed, unit, indexed);
     }
     return indexed->scopes;
 }
 
-/* With -gsplit-dwarf libdw opens the .dwo file that a unit names, and would wait for ever on a FIFO. */
-static bool has_split_file(struct code_unit *unit)
+static struct scopes *read_scopes(struct debug_info *info, struct code_unit *unit)
 {
-    const char *name = string_attribute(&unit->entry, DW_AT_dwo_name);
-    if (!name)
-        name = string_attribute(&unit->entry, DW_AT_GNU_dwo_name);
-    if (!name)
-        return false;
-    char *path = name[0] == '/' || !unit->directory ? xstrdup(name) : xasprintf("%s/%s", unit->directory, name);
-    struct stat status;
-    bool is_regular = stat(path, &status) == 0 && S_ISREG(status.st_mode);
-    free(path);
-    return is_regular;
+    if (split_unit_file_name(&unit->entry)) {
+        struct split_unit *split = split_units_open(&info->split_units, &unit->entry, unit->directory);
+        if (split)
+            return scopes_of_unit(info, &split->entry, &split->ranges);
+        info->loss = "a .dwo file with its inlined calls is missing, or is of another build";
+    }
+    return scopes_of_unit(info, &unit->entry, NULL);
 }
 
 static struct code_unit *code_unit_at(struct debug_info *info, uint64_t address)
@@ -124,11 +160,8 @@ static struct code_unit *code_unit_at(struct debug_info *info, uint64_t address)
         return NULL;
     struct code_unit *unit = &info->code_units.items[range->value];
     if (!unit->scopes) {
-        Dwarf_Die split = {0};
         unit->directory = string_attribute(&unit->entry, DW_AT_comp_dir);
-        if (has_split_file(unit))
-            dwarf_cu_info(unit->entry.cu, NULL, NULL, NULL, &split, NULL, NULL, NULL);
-        unit->scopes = scopes_of_unit(info, split.addr ? &split : &unit->entry);
+        unit->scopes = read_scopes(info, unit);
     }
     return unit;
 }
@@ -160,9 +193,9 @@ static const char *qualified_name(struct debug_info *info, Dwarf_Die *entry, uns
 {
     const char *name = mangled_name(entry);
     if (name)
-        return names_function(info->names, name);
+        return readable_names_function(info->names, name);
     Dwarf_Die declaration = declaration_of(*entry);
-    name = names_find(info->names, declaration.addr);
+    name = readable_names_find(info->names, declaration.addr);
     if (name)
         return name;
     int tag = dwarf_tag(&declaration);
@@ -171,9 +204,9 @@ static const char *qualified_name(struct debug_info *info, Dwarf_Die *entry, uns
         return NULL;
     if (!name)
         name = tag == DW_TAG_namespace ? "(anonymous namespace)" : "{unnamed}";
-    struct scope *outer = scopes_around_entry(scopes_of_unit(info, &declaration), &declaration);
+    struct scope *outer = scopes_around_entry(scopes_of_unit(info, &declaration, NULL), &declaration);
     const char *prefix = outer && depth < MAX_HOPS ? qualified_name(info, &outer->entry, depth + 1) : NULL;
-    return names_keep(info->names, declaration.addr, prefix ? xasprintf("%s::%s", prefix, name) : xstrdup(name));
+    return readable_names_keep(info->names, declaration.addr, prefix ? xasprintf("%s::%s", prefix, name) : xstrdup(name));
 }
 
 /* A symbol knows the parameters of a private C++ function, and the public name of an internal one such as __strdup. */
@@ -182,7 +215,7 @@ static const char *function_name(struct debug_info *info, struct scope *scope, c
     if (symbol && !scope->is_inlined && !mangled_name(&scope->entry)) {
         const char *name = dwarf_diename(&scope->entry);
         if (!name || name[0] == '_' || name_is_mangled(symbol))
-            return names_function(info->names, symbol);
+            return readable_names_function(info->names, symbol);
     }
     return qualified_name(info, &scope->entry, 0);
 }
@@ -192,7 +225,7 @@ static const char *source_file(struct debug_info *info, struct code_unit *unit, 
     Dwarf_Files *files;
     if (dwarf_getsrcfiles(&unit->entry, &files, NULL) != 0)
         return NULL;
-    return names_source_path(info->names, unit->directory, dwarf_filesrc(files, number, NULL, NULL));
+    return readable_names_source_path(info->names, unit->directory, dwarf_filesrc(files, number, NULL, NULL));
 }
 
 static void describe(struct debug_info *info, struct code_unit *unit, struct scope *scope, const char *symbol)
@@ -208,12 +241,10 @@ static void describe(struct debug_info *info, struct code_unit *unit, struct sco
 
 static struct symbol_frame source_position(struct debug_info *info, struct code_unit *unit, uint64_t address)
 {
-    const Elf_Data *programs = info->line_programs;
     Dwarf_Word offset;
-    if (address <= unit->scopes->discarded_end && programs && programs->d_buf &&
-        number_attribute(&unit->entry, DW_AT_stmt_list, &offset) && offset < programs->d_size) {
+    if (address <= unit->scopes->discarded_end && number_attribute(&unit->entry, DW_AT_stmt_list, &offset)) {
         struct line_row row;
-        if (!line_program_find((const uint8_t *)programs->d_buf + offset, programs->d_size - offset, address, &row))
+        if (!line_program_find(cursor_from(info->own.contents.of[DEBUG_LINE], offset), address, &row))
             return (struct symbol_frame){0};
         return (struct symbol_frame){.file = source_file(info, unit, row.file), .line = (unsigned)row.line};
     }
@@ -222,11 +253,11 @@ static struct symbol_frame source_position(struct debug_info *info, struct code_
     if (dwarf_lineno(row, &line) != 0)
         return (struct symbol_frame){0};
     return (struct symbol_frame){.file =
-                                     names_source_path(info->names, unit->directory, dwarf_linesrc(row, NULL, NULL)),
+                                     readable_names_source_path(info->names, unit->directory, dwarf_linesrc(row, NULL, NULL)),
                                  .line = (unsigned)line};
 }
 
-size_t debug_info_lookup(struct debug_info *info, uint64_t address, const char *symbol, struct symbol_frame *frames,
+static size_t find_frames(struct debug_info *info, uint64_t address, const char *symbol, struct symbol_frame *frames,
                          size_t max_frames)
 {
     struct code_unit *unit = code_unit_at(info, address);
@@ -246,9 +277,30 @@ size_t debug_info_lookup(struct debug_info *info, uint64_t address, const char *
         frame = (struct symbol_frame){.file = scope->call_file, .line = scope->call_line};
     }
     if (!frame.function && symbol)
-        frame.function = names_function(info->names, symbol);
+        frame.function = readable_names_function(info->names, symbol);
     /* A frame with a line but no function has no place in a trace. */
     if (frame.function)
         frames[count++] = frame;
     return count;
+}
+
+static bool mapped_files_changed(const struct debug_info *info)
+{
+    return elf_file_changed(info->own.mapped_file) || elf_file_changed(info->shared.mapped_file) ||
+           elf_file_changed(info->split_units.package.mapped_file);
+}
+
+size_t debug_info_lookup(struct debug_info *info, uint64_t address, const char *symbol, struct symbol_frame *frames,
+                         size_t max_frames)
+{
+    if (info->is_usable && mapped_files_changed(info))
+        give_up(info);
+    if (!info->is_usable)
+        return 0;
+    mapping_guard_begin();
+    size_t count = find_frames(info, address, symbol, frames, max_frames);
+    if (mapping_guard_end() && !mapped_files_changed(info))
+        return count;
+    give_up(info);
+    return 0;
 }

@@ -1,19 +1,56 @@
-/* Hands a file's DWARF to libdw, for less than libdw's own unpacking of every section would cost. */
+/* Hands a file's DWARF to libdw, as an ELF image that is made in memory.
+ *
+ * The image has only the sections that naming needs, already unpacked, which costs far less than libdw's unpacking of
+ * them all. It has no descriptor and no link to another file, so libdw knows of no path that it could open. */
 #pragma once
 
-#include "attach/base/memory.h"
 #include "attach/symbols/elf_file.h"
+#include "track/dwarf_cursor.h"
 
 #include <elfutils/libdw.h>
 
-struct debug_sections {
-    Dwarf *dwarf; /* NULL when there is none that can be read. */
-    ARRAY(void *) unpacked;
+enum debug_section {
+    DEBUG_ABBREV,
+    DEBUG_ADDR,
+    DEBUG_CU_INDEX,
+    DEBUG_INFO,
+    DEBUG_LINE,
+    DEBUG_LINE_STR,
+    DEBUG_RANGES,
+    DEBUG_RNGLISTS,
+    DEBUG_STR,
+    DEBUG_STR_OFFSETS,
+    DEBUG_TYPES,
+    DEBUG_SECTION_COUNT,
 };
 
-/* The memory that debug_sections_init() would take. The file may be NULL. */
-uint64_t debug_sections_unpacked_size(const struct elf_file *file);
+enum debug_layout {
+    DEBUG_WHOLE,   /* A module, its debug file, or the file that dwz made. */
+    DEBUG_SPLIT,   /* A .dwo file. It is copied, so that the file can be closed. */
+    DEBUG_PACKAGE, /* A .dwp file, which holds many split units. */
+};
 
-/* Call at most once for a file, which must outlive the result. */
-void debug_sections_init(struct debug_sections *sections, struct elf_file *file);
+/* The bytes of each section. One that is absent is empty. */
+struct debug_contents {
+    struct cursor of[DEBUG_SECTION_COUNT];
+};
+
+/* All zeroes is an empty one. */
+struct debug_sections {
+    struct debug_contents contents;
+    enum debug_layout layout;
+    struct elf_file *mapped_file; /* Set when sections were too large to copy. Read these under a mapping guard. */
+    char *memory;
+    size_t size, header_count, headers_used;
+};
+
+enum debug_status { DEBUG_READ, DEBUG_OVER_BUDGET, DEBUG_DAMAGED };
+
+/* Call under a mapping guard. What is copied or unpacked is taken from `budget`, in bytes. Needs the deinit either way. */
+enum debug_status debug_sections_init(struct debug_sections *sections, struct elf_file *file, enum debug_layout layout,
+                                      _Atomic uint64_t *budget);
 void debug_sections_deinit(struct debug_sections *sections);
+
+/* Opens the contents, or in a package the parts of them that belong to one unit. Returns NULL on failure. */
+Dwarf *debug_sections_open(struct debug_sections *sections, const struct debug_contents *parts);
+void debug_sections_close(Dwarf *dwarf);

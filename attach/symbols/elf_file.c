@@ -1,10 +1,14 @@
 #include "attach/symbols/elf_file.h"
 
+#include "attach/base/clock.h"
 #include "attach/base/memory.h"
 
 #include <elfutils/libdwelf.h>
+#include <errno.h>
+#include <libdeflate.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 struct build_id build_id_make(const void *bytes, ssize_t size)
@@ -42,22 +46,80 @@ static struct build_id build_id_from_segments(Elf *elf)
     return (struct build_id){0};
 }
 
+static struct build_id read_build_id(Elf *elf)
+{
+    const void *bytes = NULL;
+    ssize_t size = dwelf_elf_gnu_build_id(elf, &bytes);
+    return size > 0 ? build_id_make(bytes, size) : build_id_from_segments(elf);
+}
+
+bool elf_file_read(const struct elf_file *file, uint64_t offset, void *buffer, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = TEMP_FAILURE_RETRY(pread(file->fd, (char *)buffer + done, size - done, (off_t)(offset + done)));
+        if (count <= 0)
+            return false;
+        done += (size_t)count;
+    }
+    return true;
+}
+
+enum { CHECKSUM_PIECE = 16 << 10, FINGERPRINT_PIECES = 128 };
+
+/* The CRC-32 of one piece in every `stride`, counted from the last; or -1 if the file cannot be read. */
+static uint64_t checksum_pieces(const struct elf_file *file, uint64_t stride)
+{
+    char piece[CHECKSUM_PIECE];
+    uint64_t size = (uint64_t)file->status.st_size;
+    uint32_t checksum = 0;
+    for (uint64_t at = (size - 1) / sizeof piece % stride * sizeof piece; at < size; at += stride * sizeof piece) {
+        size_t length = MIN(sizeof piece, size - at);
+        if (!elf_file_read(file, at, piece, length))
+            return UINT64_MAX;
+        checksum = libdeflate_crc32(checksum, piece, length);
+    }
+    return checksum;
+}
+
+bool elf_file_has_checksum(const struct elf_file *file, uint32_t checksum)
+{
+    return checksum_pieces(file, 1) == checksum;
+}
+
+/* The target waits while its files are opened, so a large one is only sampled. */
+static uint64_t read_fingerprint(const struct elf_file *file)
+{
+    return checksum_pieces(file, 1 + (uint64_t)file->status.st_size / CHECKSUM_PIECE / FINGERPRINT_PIECES);
+}
+
+static uint64_t modification_time(const struct stat *status)
+{
+    return (uint64_t)status->st_mtim.tv_sec * SECOND + (uint64_t)status->st_mtim.tv_nsec;
+}
+
+/* A file of terabytes that is all holes costs its maker nothing, and would keep us reading for hours. */
+static bool is_mostly_holes(const struct stat *status)
+{
+    enum { BLOCK_BYTES = 512, HARMLESS_SIZE = 1 << 30, MAX_SIZE_PER_STORED_BYTE = 100 };
+    return status->st_size > HARMLESS_SIZE &&
+           status->st_size / BLOCK_BYTES / MAX_SIZE_PER_STORED_BYTE > status->st_blocks;
+}
+
 struct elf_file *elf_file_create(int fd)
 {
     if (fd < 0)
         return NULL;
     struct elf_file *file = xcalloc(1, sizeof *file);
     file->fd = fd;
-    /* Private, because debug_sections_init() edits section headers. */
-    if (fstat(fd, &file->status) == 0 && S_ISREG(file->status.st_mode))
-        file->elf = elf_begin(fd, ELF_C_READ_MMAP_PRIVATE, NULL);
+    if (fstat(fd, &file->status) == 0 && S_ISREG(file->status.st_mode) && !is_mostly_holes(&file->status))
+        file->elf = elf_begin(fd, ELF_C_READ, NULL);
     if (elf_kind(file->elf) != ELF_K_ELF) {
         elf_file_destroy(file);
         return NULL;
     }
-    const void *bytes = NULL;
-    ssize_t size = dwelf_elf_gnu_build_id(file->elf, &bytes);
-    file->build_id = size > 0 ? build_id_make(bytes, size) : build_id_from_segments(file->elf);
+    file->build_id = read_build_id(file->elf);
+    file->fingerprint = file->build_id.size ? 0 : read_fingerprint(file);
+    file->verified_ns = modification_time(&file->status);
     return file;
 }
 
@@ -70,11 +132,27 @@ void elf_file_destroy(struct elf_file *file)
     free(file);
 }
 
-bool elf_file_changed(const struct elf_file *file)
+static bool has_same_contents(const struct elf_file *file)
 {
+    if (!file->build_id.size)
+        return read_fingerprint(file) == file->fingerprint;
+    Elf *elf = elf_begin(file->fd, ELF_C_READ, NULL);
+    struct build_id now = elf_kind(elf) == ELF_K_ELF ? read_build_id(elf) : (struct build_id){0};
+    elf_end(elf);
+    return build_id_equal(&now, &file->build_id);
+}
+
+bool elf_file_changed(struct elf_file *file)
+{
+    if (!file)
+        return false;
     struct stat now;
-    return file && (fstat(file->fd, &now) != 0 || now.st_size != file->status.st_size ||
-                    memcmp(&now.st_mtim, &file->status.st_mtim, sizeof now.st_mtim) != 0);
+    if (fstat(file->fd, &now) != 0 || now.st_size != file->status.st_size)
+        return true;
+    if (modification_time(&now) != file->verified_ns && !has_same_contents(file))
+        return true;
+    file->verified_ns = modification_time(&now);
+    return false;
 }
 
 const char *elf_file_section_name(const struct elf_file *file, Elf_Scn *section, GElf_Shdr *header)

@@ -2,13 +2,11 @@
  * discarded, which start at address 0, with those of the real code at the same low addresses. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "track/dwarf_cursor.h"
 
 struct line_row {
     uint64_t address, file, line;
 };
 
 /* `program` starts at a unit's header in .debug_line. This takes time in proportion to the unit's size. */
-bool line_program_find(const uint8_t *program, size_t size, uint64_t address, struct line_row *found);
+bool line_program_find(struct cursor program, uint64_t address, struct line_row *found);

@@ -6,37 +6,62 @@
 
 enum { MAX_NESTING = 512, LARGE_FUNCTION_SIZE = 128 << 10 };
 
-bool scopes_add_code(range_index *index, Dwarf_Die *entry, uint32_t value)
+struct code_owner {
+    range_index *index;
+    uint32_t value;
+};
+
+static void add_range(void *context, uint64_t start, uint64_t end)
+{
+    const struct code_owner *owner = context;
+    /* Linkers move the ranges of the code that they discard to 0 or 1, where these can overlap real code. */
+    if (start > 1)
+        range_index_add(owner->index, start, end, owner->value);
+}
+
+static void visit_ranges(Dwarf_Die *entry, const struct split_ranges *split, range_visitor *visit, void *context)
+{
+    Dwarf_Addr base, start, end;
+    if (split)
+        split_ranges_visit(split, entry, visit, context);
+    else
+        for (ptrdiff_t next = 0; (next = dwarf_ranges(entry, next, &base, &start, &end)) > 0;)
+            visit(context, start, end);
+}
+
+bool scopes_add_code(range_index *index, Dwarf_Die *entry, const struct split_ranges *split, uint32_t value)
 {
     size_t count = index->count;
-    Dwarf_Addr base, start, end;
-    /* Linkers move the ranges of the code that they discard to 0 or 1, where these can overlap real code. */
-    for (ptrdiff_t next = 0; (next = dwarf_ranges(entry, next, &base, &start, &end)) > 0;)
-        if (start > 1)
-            range_index_add(index, start, end, value);
+    visit_ranges(entry, split, add_range, &(struct code_owner){index, value});
     return index->count > count;
+}
+
+static void extend_discarded(void *context, uint64_t start, uint64_t end)
+{
+    (void)start;
+    struct scopes *scopes = context;
+    scopes->discarded_end = MAX(scopes->discarded_end, end);
 }
 
 static void note_if_discarded(struct scopes *scopes, Dwarf_Die *function)
 {
-    Dwarf_Addr end;
     /* A function in several pieces may have lost their sizes too. */
     if (dwarf_hasattr(function, DW_AT_ranges))
-        scopes->discarded_end = MAX(scopes->discarded_end, LARGE_FUNCTION_SIZE);
-    else if (dwarf_highpc(function, &end) == 0)
-        scopes->discarded_end = MAX(scopes->discarded_end, end);
+        extend_discarded(scopes, 0, LARGE_FUNCTION_SIZE);
+    else if (dwarf_hasattr(function, DW_AT_high_pc))
+        visit_ranges(function, scopes->split, extend_discarded, scopes);
 }
 
-struct place {
+struct walk_position {
     uint32_t parent;
     bool in_code; /* Within a function that has addresses. */
     unsigned depth;
 };
 
-static const void *walk_children(struct scopes *scopes, Dwarf_Die *entry, struct place place);
+static const void *walk_children(struct scopes *scopes, Dwarf_Die *entry, struct walk_position place);
 
 /* These return the last entry that they saw. */
-static const void *walk_entry(struct scopes *scopes, Dwarf_Die *entry, struct place place)
+static const void *walk_entry(struct scopes *scopes, Dwarf_Die *entry, struct walk_position place)
 {
     uint32_t position = (uint32_t)scopes->list.count;
     int tag = dwarf_tag(entry);
@@ -48,10 +73,10 @@ static const void *walk_entry(struct scopes *scopes, Dwarf_Die *entry, struct pl
     case DW_TAG_inlined_subroutine:
         if (!place.in_code)
             return entry->addr;
-        scopes_add_code(&scopes->code, entry, position);
+        scopes_add_code(&scopes->code, entry, scopes->split, position);
         break;
     case DW_TAG_subprogram:
-        place.in_code = scopes_add_code(&scopes->code, entry, position);
+        place.in_code = scopes_add_code(&scopes->code, entry, scopes->split, position);
         if (!place.in_code)
             note_if_discarded(scopes, entry);
         break;
@@ -76,7 +101,7 @@ static const void *walk_entry(struct scopes *scopes, Dwarf_Die *entry, struct pl
     return last;
 }
 
-static const void *walk_children(struct scopes *scopes, Dwarf_Die *entry, struct place place)
+static const void *walk_children(struct scopes *scopes, Dwarf_Die *entry, struct walk_position place)
 {
     const void *last = entry->addr;
     Dwarf_Die child;
@@ -89,10 +114,11 @@ static const void *walk_children(struct scopes *scopes, Dwarf_Die *entry, struct
     return last;
 }
 
-struct scopes *scopes_create(Dwarf_Die *unit)
+struct scopes *scopes_create(Dwarf_Die *unit, const struct split_ranges *split)
 {
     struct scopes *scopes = xcalloc(1, sizeof *scopes);
-    walk_children(scopes, unit, (struct place){.parent = NO_INDEX});
+    scopes->split = split;
+    walk_children(scopes, unit, (struct walk_position){.parent = NO_INDEX});
     range_index_sort(&scopes->code);
     return scopes;
 }

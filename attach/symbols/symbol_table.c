@@ -1,6 +1,6 @@
 #include "attach/symbols/symbol_table.h"
 
-#include "attach/symbols/names.h"
+#include "attach/symbols/readable_names.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -1,16 +1,19 @@
 #include "attach/symbols/symbols.h"
 
 #include "attach/symbols/debug_info.h"
-#include "attach/symbols/debug_sections.h"
-#include "attach/symbols/search.h"
+#include "attach/symbols/debug_files.h"
 #include "attach/symbols/symbol_table.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 #include <uthash.h>
 
 /* A stripped copy has the build id of the original, so the size counts too. Without an id, the inode stands in. */
-struct identity {
+struct file_identity {
     struct build_id build_id;
     off_t size;
     dev_t device;
@@ -19,16 +22,19 @@ struct identity {
 };
 
 struct symbol_file {
-    struct identity identity;
+    struct file_identity identity;
     UT_hash_handle hh;
     struct symbol_cache *cache;
+    atomic_bool has_lost_file; /* The same build is then opened afresh. */
+    struct file_search search; /* Owns its path, and its root if the module may have split units. */
 
     pthread_mutex_t lock; /* Guards all that follows. */
     struct elf_file *image, *debug_file, *shared_file;
     bool is_loaded;
+    const char *loss;
     struct symbol_table table;
     struct debug_info *debug_info;
-    struct names names;
+    struct readable_names names;
 };
 
 struct symbol_cache {
@@ -36,7 +42,7 @@ struct symbol_cache {
     struct symbol_file *files;
     ARRAY(struct symbol_file *) all; /* Also those that have been overwritten and opened again. */
     ARRAY(char *) debug_dirs;
-    uint64_t memory_left;
+    _Atomic uint64_t memory_left;
 };
 
 struct symbol_cache *symbol_cache_create(const char *const *debug_dirs, size_t debug_dir_count)
@@ -52,29 +58,20 @@ struct symbol_cache *symbol_cache_create(const char *const *debug_dirs, size_t d
 
 void symbol_cache_limit_memory(struct symbol_cache *cache, uint64_t bytes)
 {
-    pthread_mutex_lock(&cache->lock);
     cache->memory_left = bytes;
-    pthread_mutex_unlock(&cache->lock);
-}
-
-static bool cache_take_memory(struct symbol_cache *cache, uint64_t bytes)
-{
-    pthread_mutex_lock(&cache->lock);
-    bool fits = bytes <= cache->memory_left;
-    if (fits)
-        cache->memory_left -= bytes;
-    pthread_mutex_unlock(&cache->lock);
-    return fits;
 }
 
 static void symbol_file_destroy(struct symbol_file *file)
 {
     debug_info_destroy(file->debug_info);
     symbol_table_deinit(&file->table);
-    names_deinit(&file->names);
+    readable_names_deinit(&file->names);
     elf_file_destroy(file->image);
     elf_file_destroy(file->debug_file);
     elf_file_destroy(file->shared_file);
+    if (file->search.root_fd >= 0)
+        close(file->search.root_fd);
+    free((char *)file->search.path);
     pthread_mutex_destroy(&file->lock);
     free(file);
 }
@@ -94,11 +91,11 @@ void symbol_cache_destroy(struct symbol_cache *cache)
     free(cache);
 }
 
-static struct identity identify(const struct elf_file *image, const struct build_id *expected)
+static struct file_identity identify(const struct elf_file *image, const struct build_id *expected)
 {
     if (!image)
-        return (struct identity){.build_id = *expected};
-    struct identity identity = {.build_id = image->build_id, .size = image->status.st_size};
+        return (struct file_identity){.build_id = *expected};
+    struct file_identity identity = {.build_id = image->build_id, .size = image->status.st_size};
     if (!image->build_id.size) {
         identity.device = image->status.st_dev;
         identity.inode = image->status.st_ino;
@@ -107,7 +104,7 @@ static struct identity identify(const struct elf_file *image, const struct build
     return identity;
 }
 
-static struct symbol_file *cache_find(struct symbol_cache *cache, const struct identity *identity)
+static struct symbol_file *cache_find(struct symbol_cache *cache, const struct file_identity *identity)
 {
     struct symbol_file *file;
     pthread_mutex_lock(&cache->lock);
@@ -132,19 +129,51 @@ static struct elf_file *dwarf_holder(const struct symbol_file *file)
     return elf_file_has_dwarf(file->image) ? file->image : NULL;
 }
 
-/* The files are found now, because the target's file system may be gone by the first lookup. */
-struct symbol_file *symbol_file_open(struct symbol_cache *cache, const struct symbol_source *source)
+static bool has_sections(const struct elf_file *file)
 {
-    const struct search search = {source->root_fd, source->path, cache->debug_dirs.items, cache->debug_dirs.count};
-    const struct build_id expected = build_id_make(source->build_id, (ssize_t)source->build_id_size);
-    struct elf_file *image = source->fd >= 0 ? elf_file_create(source->fd) : search_image(&search, &expected);
-    if (image && expected.size && !build_id_equal(&expected, &image->build_id)) {
+    return elf_nextscn(file->elf, NULL);
+}
+
+static struct elf_file *open_image(const struct file_search *search, int fd, const struct build_id *expected)
+{
+    if (fd < 0)
+        return debug_files_find_image(search, expected);
+    struct elf_file *image = elf_file_create(fd);
+    if (image && expected->size && !build_id_equal(expected, &image->build_id)) {
         elf_file_destroy(image);
         image = NULL;
     }
-    const struct identity identity = identify(image, &expected);
+    /* A deleted file may have been copied from memory, which lacks most names. The same build may be back in place. */
+    struct elf_file *whole =
+        expected->size && !(image && has_sections(image)) ? debug_files_find_image(search, expected) : NULL;
+    if (!whole)
+        return image;
+    elf_file_destroy(image);
+    return whole;
+}
+
+/* Only reading a unit tells which .dwo file it needs, so the root is kept. Split units need a table of addresses. */
+static struct file_search keep_search(const struct file_search *search, const struct elf_file *holder)
+{
+    struct file_search kept = *search;
+    bool may_be_split = holder && (elf_file_section(holder, ".debug_addr") || elf_file_section(holder, ".zdebug_addr"));
+    kept.path = xstrdup(search->path);
+    if (search->root_fd >= 0)
+        kept.root_fd = may_be_split ? fcntl(search->root_fd, F_DUPFD_CLOEXEC, 0) : -1;
+    if (search->root_fd != OUR_ROOT && kept.root_fd < 0)
+        kept.root_fd = NO_ROOT;
+    return kept;
+}
+
+/* The files are found now, because the target's file system may be gone by the first lookup. */
+struct symbol_file *symbol_file_open(struct symbol_cache *cache, const struct symbol_source *source)
+{
+    const struct file_search search = {source->root_fd, source->path, cache->debug_dirs.items, cache->debug_dirs.count};
+    const struct build_id expected = build_id_make(source->build_id, (ssize_t)source->build_id_size);
+    struct elf_file *image = open_image(&search, source->fd, &expected);
+    const struct file_identity identity = identify(image, &expected);
     struct symbol_file *file = cache_find(cache, &identity);
-    if (file && !elf_file_changed(file->image)) {
+    if (file && !elf_file_changed(file->image) && !file->has_lost_file) {
         elf_file_destroy(image);
         return file;
     }
@@ -154,16 +183,17 @@ struct symbol_file *symbol_file_open(struct symbol_cache *cache, const struct sy
     file->cache = cache;
     file->image = image;
     if (!elf_file_has_dwarf(image))
-        file->debug_file = search_debug_file(&search, &identity.build_id, image);
+        file->debug_file = debug_files_find_separate(&search, &identity.build_id, image);
     if (dwarf_holder(file))
-        file->shared_file = search_shared_file(&search, dwarf_holder(file));
+        file->shared_file = debug_files_find_shared(&search, dwarf_holder(file));
+    file->search = keep_search(&search, dwarf_holder(file));
     cache_add(cache, file);
     return file;
 }
 
 static void load_debug_info(struct symbol_file *file)
 {
-    struct elf_file *download = dwarf_holder(file) ? NULL : search_debuginfod(&file->identity.build_id);
+    struct elf_file *download = dwarf_holder(file) ? NULL : debug_files_download(&file->identity.build_id);
     if (download) {
         elf_file_destroy(file->debug_file);
         file->debug_file = download;
@@ -172,41 +202,71 @@ static void load_debug_info(struct symbol_file *file)
     if (!holder)
         return;
     struct build_id shared_id;
-    bool needs_shared_file = search_shared_link(holder, &shared_id) != NULL;
+    bool needs_shared_file = debug_files_read_shared_link(holder, &shared_id) != NULL;
     if (needs_shared_file && !file->shared_file)
-        file->shared_file = search_debuginfod(&shared_id);
-    /* Left without the shared file, libdw would open whatever has its name, of any build. */
+        file->shared_file = debug_files_download(&shared_id);
     if (needs_shared_file && !file->shared_file)
-        return;
-    if (cache_take_memory(file->cache,
-                          debug_sections_unpacked_size(holder) + debug_sections_unpacked_size(file->shared_file)))
-        file->debug_info = debug_info_create(holder, file->shared_file, &file->names);
+        file->loss = "the file that dwz moved its debug information to is missing, or is of another build";
+    else
+        file->debug_info = debug_info_create(&(struct debug_source){holder, file->shared_file, &file->search,
+                                                                    &file->cache->memory_left, &file->names});
 }
 
-/* Returns whether the file can be read. */
-static bool load(struct symbol_file *file)
+static const char *describe_missing_file(const struct symbol_file *file)
 {
-    if (elf_file_changed(file->image) || elf_file_changed(file->debug_file) || elf_file_changed(file->shared_file))
-        return false;
-    if (!file->is_loaded) {
-        file->is_loaded = true;
-        load_debug_info(file);
-        symbol_table_init(&file->table, file->image, file->debug_file);
+    /* The vDSO has no file, and its name has no slash. */
+    if (file->debug_file || (file->search.path[0] && !strchr(file->search.path, '/')))
+        return NULL;
+    if (!file->image)
+        return "its file is missing, or is of another build; --debug-dir names a folder with the right one";
+    return has_sections(file->image) ? NULL : "its file is gone or has no sections, so only its exports are known";
+}
+
+static void forget_if_changed(struct symbol_file *file, struct elf_file **part)
+{
+    if (!elf_file_changed(*part))
+        return;
+    file->loss = "its file was overwritten";
+    file->has_lost_file = true;
+    *part = NULL;
+}
+
+/* The symbol table is a copy, so function names survive whatever happens to the files afterwards. */
+static void load(struct symbol_file *file)
+{
+    file->is_loaded = true;
+    load_debug_info(file);
+    struct elf_file *image = file->image, *debug_file = file->debug_file;
+    symbol_table_init(&file->table, image, debug_file);
+    forget_if_changed(file, &image);
+    forget_if_changed(file, &debug_file);
+    if (image != file->image || debug_file != file->debug_file) {
+        symbol_table_deinit(&file->table);
+        symbol_table_init(&file->table, image, debug_file);
     }
-    return true;
+    if (!file->loss)
+        file->loss = describe_missing_file(file);
 }
 
 size_t symbol_file_lookup(struct symbol_file *file, uint64_t address, struct symbol_frame *frames, size_t max_frames)
 {
-    size_t count = 0;
+    if (!max_frames)
+        return 0;
     pthread_mutex_lock(&file->lock);
-    if (max_frames && load(file)) {
-        const char *symbol = symbol_table_find(&file->table, address);
-        if (file->debug_info)
-            count = debug_info_lookup(file->debug_info, address, symbol, frames, max_frames);
-        if (!count && symbol)
-            frames[count++] = (struct symbol_frame){.function = names_function(&file->names, symbol)};
-    }
+    if (!file->is_loaded)
+        load(file);
+    const char *symbol = symbol_table_find(&file->table, address);
+    size_t count = file->debug_info ? debug_info_lookup(file->debug_info, address, symbol, frames, max_frames) : 0;
+    if (!count && symbol)
+        frames[count++] = (struct symbol_frame){.function = readable_names_function(&file->names, symbol)};
     pthread_mutex_unlock(&file->lock);
     return count;
+}
+
+const char *symbol_file_loss(struct symbol_file *file)
+{
+    pthread_mutex_lock(&file->lock);
+    const char *loss = file->loss || !file->debug_info ? file->loss : debug_info_loss(file->debug_info);
+    pthread_mutex_unlock(&file->lock);
+    return loss;
 }

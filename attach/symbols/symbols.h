@@ -4,6 +4,8 @@
  * by its first lookup, which can be slow. Lookups in one file take turns; different files are independent. */
 #pragma once
 
+#include "attach/symbols/rooted_path.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -14,7 +16,7 @@ struct symbol_file;
 /* Everything here is copied, and the descriptors are duplicated or taken as said. */
 struct symbol_source {
     int fd;                  /* The module's image, which the cache takes; or -1 to look for `path` under the root. */
-    int root_fd;             /* The target's root folder or a sysroot, which the caller keeps; or -1 for our own. */
+    int root_fd;             /* The target's root folder or a sysroot, which the caller keeps; OUR_ROOT or NO_ROOT. */
     const char *path;        /* As the target names it. */
     const uint8_t *build_id; /* What the target has mapped. Files of another build give no names. */
     size_t build_id_size;    /* 0 when it is unknown. */
@@ -34,7 +36,7 @@ enum { SYMBOL_MAX_FRAMES = 64 };
 struct symbol_cache *symbol_cache_create(const char *const *debug_dirs, size_t debug_dir_count);
 void symbol_cache_destroy(struct symbol_cache *cache);
 
-/* Bounds what compressed debug information may unpack to, in all. A module that does not fit keeps its function
+/* Bounds what debug information may be copied or unpacked to, in all. A module that does not fit keeps its function
  * names and loses its lines. There is no bound at first. */
 void symbol_cache_limit_memory(struct symbol_cache *cache, uint64_t bytes);
 
@@ -45,3 +47,10 @@ struct symbol_file *symbol_file_open(struct symbol_cache *cache, const struct sy
  * address, subtract 1 as well. Frames run from the innermost inlined function to the real one, which is kept when
  * there are more than `max_frames`. Returns their number, 0 when nothing is known. */
 size_t symbol_file_lookup(struct symbol_file *file, uint64_t address, struct symbol_frame *frames, size_t max_frames);
+
+/* Why the lookups so far may have found less than the module's build could give, or NULL. A module that was merely
+ * stripped has lost nothing. The text is constant. */
+const char *symbol_file_loss(struct symbol_file *file);
+
+/* How a warning puts it, given the module's path and that text. */
+#define SYMBOL_LOSS_FORMAT "names are missing in %s: %s"

@@ -11,6 +11,9 @@ void modules_deinit(struct module_state *modules)
 {
     free(modules->loaded.items);
     free(modules->addresses.items);
+    free(modules->latest_lists.items);
+    index_deinit(&modules->line_index);
+    index_deinit(&modules->build_index);
     index_deinit(&modules->segment_index);
     index_deinit(&modules->ip_index);
 }
@@ -39,6 +42,17 @@ static bool parse_segment(struct reader *reader, struct loaded_module *module)
     return true;
 }
 
+/* heaptrack lists all modules anew whenever one is loaded, and our first release did when one replaced another. */
+static bool was_in_earlier_list(struct module_state *modules, const struct loaded_module *module)
+{
+    uint32_t number;
+    if (index_add(&modules->line_index, key_combine(key_combine(0, module->bias), module->path), &number))
+        ARRAY_PUSH(&modules->latest_lists, modules->list);
+    bool was_listed = modules->latest_lists.items[number] != modules->list;
+    modules->latest_lists.items[number] = modules->list;
+    return was_listed;
+}
+
 bool modules_parse_module(struct reader *reader)
 {
     struct module_state *modules = &reader->modules;
@@ -48,6 +62,7 @@ bool modules_parse_module(struct reader *reader)
     modules->generation++;
     if (strcmp(name, "-") == 0) {
         modules->loaded.count = 0;
+        modules->list++;
         return true;
     }
     struct loaded_module module = {.path = modules->executable, .start = UINT64_MAX};
@@ -59,6 +74,7 @@ bool modules_parse_module(struct reader *reader)
         if (!parse_segment(reader, &module))
             return false;
     ARRAY_PUSH(&modules->loaded, module);
+    reader->line_relists = modules->is_relisted = was_in_earlier_list(modules, &module);
     return modules->loaded.count <= MAX_MODULES ||
            error_set(reader->error, "more than %d modules are loaded at once", MAX_MODULES);
 }
@@ -73,7 +89,12 @@ bool modules_parse_build_id(struct reader *reader)
     if (length % 2 || length > (size_t)MAX_BUILD_ID * 2 || digits[strspn(digits, "0123456789abcdefABCDEF")])
         return error_set(reader->error, "'%.40s' is not a build id", digits);
     module->build_id = catalog_add_string(reader->trace.catalog, digits);
-    reader_add_build_id(reader, module->path, digits);
+    uint32_t number;
+    if (index_add(&reader->modules.build_index, (uint64_t)module->path << 32 | module->build_id, &number))
+        reader_add_build_id(reader, module->path, digits);
+    else
+        reader->line_relists = reader->modules.is_relisted;
+    reader->modules.is_relisted = false;
     return true;
 }
 

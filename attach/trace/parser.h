@@ -33,7 +33,11 @@ struct module_state {
     uint32_t executable;
     ARRAY(struct loaded_module) loaded;
     uint64_t generation; /* Changes with `loaded`. */
-    struct index segment_index, ip_index;
+    uint64_t list;       /* Counts the lines that forget all modules. */
+    struct index line_index;
+    ARRAY(uint64_t) latest_lists; /* By line_index: the list that a module's line was last in. */
+    bool is_relisted;             /* The latest module was in an earlier list, and its build id may follow. */
+    struct index build_index, segment_index, ip_index;
     ARRAY(uint32_t) addresses; /* By ip_index. */
 };
 
@@ -50,6 +54,9 @@ struct reader {
     ARRAY(char) partial_line, text;
     uint64_t stored_bytes; /* What the text so far took in its file. */
     uint64_t cost;         /* Roughly the memory that its lines other than events ask for. */
+
+    uint64_t relisted_bytes; /* The lines that only list a module again, which ask for none. */
+    bool line_relists;
 
     /* A trace's nodes and addresses are consecutive in the catalog, after these. */
     uint32_t first_node;

@@ -11,6 +11,8 @@ enum {
     FREE_COST = 64 << 20,
     COST_PER_STORED_BYTE = 200,
     COST_PER_LINE = 16,
+    /* A list of modules that is repeated packs far better than that, though not as well as one line repeated. */
+    RELISTED_PER_STORED_BYTE = 8000,
 };
 
 #define MAX_COST (UINT64_C(16) << 30) /* Keeps the number of anything within 32 bits. */
@@ -178,8 +180,10 @@ static bool read_line(struct reader *reader)
     reader->at = (const char *)rawmemchr(reader->at, '\n') + 1;
     if (is_event)
         return true;
-    reader->cost += COST_PER_LINE + (uint64_t)(reader->at - line);
-    if (reader->cost > FREE_COST + COST_PER_STORED_BYTE * reader->stored_bytes)
+    *(reader->line_relists ? &reader->relisted_bytes : &reader->cost) += COST_PER_LINE + (uint64_t)(reader->at - line);
+    reader->line_relists = false;
+    if (reader->cost > FREE_COST + COST_PER_STORED_BYTE * reader->stored_bytes ||
+        reader->relisted_bytes > FREE_COST + RELISTED_PER_STORED_BYTE * reader->stored_bytes)
         return error_set(reader->error, "it expands far more than any real trace does");
     return reader->cost < MAX_COST || error_set(reader->error, "it has more than 16 GiB of definitions");
 }

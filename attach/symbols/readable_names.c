@@ -1,4 +1,4 @@
-#include "attach/symbols/names.h"
+#include "attach/symbols/readable_names.h"
 
 #include "attach/base/memory.h"
 
@@ -12,34 +12,34 @@
 /* The demangler's stack use follows its input, and a short input can expand without end. */
 enum { LONGEST_MANGLED = 8192, LONGEST_DEMANGLED = 32768 };
 
-struct name {
+struct readable_name {
     const void *origin;
     char *text;
     UT_hash_handle hh;
 };
 
-void names_deinit(struct names *names)
+void readable_names_deinit(struct readable_names *names)
 {
-    struct name *name = names->table;
+    struct readable_name *name = names->table;
     HASH_CLEAR(hh, names->table);
     while (name) {
-        struct name *next = name->hh.next;
+        struct readable_name *next = name->hh.next;
         free(name->text);
         free(name);
         name = next;
     }
 }
 
-const char *names_find(const struct names *names, const void *origin)
+const char *readable_names_find(const struct readable_names *names, const void *origin)
 {
-    struct name *name;
+    struct readable_name *name;
     HASH_FIND_PTR(names->table, &origin, name);
     return name ? name->text : NULL;
 }
 
-const char *names_keep(struct names *names, const void *origin, char *text)
+const char *readable_names_keep(struct readable_names *names, const void *origin, char *text)
 {
-    struct name *name = xcalloc(1, sizeof *name);
+    struct readable_name *name = xcalloc(1, sizeof *name);
     name->origin = origin;
     name->text = text;
     HASH_ADD_PTR(names->table, origin, name);
@@ -104,9 +104,9 @@ static bool demangle_into(const char *symbol, struct demangled *demangled)
                                       demangled);
 }
 
-const char *names_function(struct names *names, const char *symbol)
+const char *readable_names_function(struct readable_names *names, const char *symbol)
 {
-    const char *known = names_find(names, symbol);
+    const char *known = readable_names_find(names, symbol);
     if (known)
         return known;
     char *name = xstrdup(symbol);
@@ -117,7 +117,7 @@ const char *names_function(struct names *names, const char *symbol)
         demangled.text[demangled.length] = '\0';
         name = xstrdup(demangled.text);
     }
-    return names_keep(names, symbol, name);
+    return readable_names_keep(names, symbol, name);
 }
 
 /* Removes "." and "x/.." by their spelling alone, since the sources are seldom on this machine. */
@@ -146,11 +146,11 @@ static void simplify_path(char *path)
     *end = '\0';
 }
 
-const char *names_source_path(struct names *names, const char *directory, const char *path)
+const char *readable_names_source_path(struct readable_names *names, const char *directory, const char *path)
 {
     if (!path)
         return NULL;
-    const char *known = names_find(names, path);
+    const char *known = readable_names_find(names, path);
     if (known)
         return known;
     /* libdw has already put the folder before the files that lie directly in it, even a relative one. */
@@ -158,5 +158,5 @@ const char *names_source_path(struct names *names, const char *directory, const 
     bool is_resolved = !length || path[0] == '/' || (strncmp(path, directory, length) == 0 && path[length] == '/');
     char *resolved = is_resolved ? xstrdup(path) : xasprintf("%s/%s", directory, path);
     simplify_path(resolved);
-    return names_keep(names, path, resolved);
+    return readable_names_keep(names, path, resolved);
 }
