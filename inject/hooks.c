@@ -222,7 +222,7 @@ static uintptr_t hook_prctl(PARAMETERS)
 
 static uintptr_t hook_exit(PARAMETERS)
 {
-    standalone_finish("died");
+    standalone_finish(END_DIED);
     return CALL_REAL();
 }
 

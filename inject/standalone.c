@@ -50,7 +50,7 @@ static pthread_t writer_thread;
 static _Atomic uint32_t phase;
 static _Atomic long owner_pid; /* A forked child has no writer thread. */
 static _Atomic bool is_stoppable;
-static const char *_Atomic end_reason;
+static _Atomic enum end_reason end_reason;
 static int write_error;
 
 static void enter_phase(enum phase next)
@@ -156,9 +156,10 @@ static bool begin_trace(void)
 static void write_trace(void)
 {
     struct journal *journal = &writer->journal;
-    for (uint64_t checked_tick = 0; !end_reason && !journal->out.error && !journal_step(journal);) {
+    for (uint64_t checked_tick = 0;
+         end_reason == END_STILL_RECORDING && !journal->out.error && !journal_step(journal);) {
         if (journal->tick_ns != checked_tick && !journal->events_in_step && is_last_thread())
-            end_reason = "exited";
+            end_reason = END_EXITED;
         checked_tick = journal->tick_ns;
         journal_rest(journal);
     }
@@ -166,10 +167,10 @@ static void write_trace(void)
         return;
     const char *failure = journal_stop(journal);
     if (writer->channel->has_forked)
-        journal_warn(journal, "children", "forked children are not recorded by the library alone");
+        journal_warn(journal, WARNING_CHILDREN, "forked children are not recorded by the library alone");
     if (channel_warning(writer->channel))
-        journal_warn(journal, "allocator", channel_warning(writer->channel));
-    journal_end(journal, failure || !end_reason ? "cut" : end_reason, failure);
+        journal_warn(journal, WARNING_ALLOCATOR, channel_warning(writer->channel));
+    journal_end(journal, failure ? END_CUT : end_reason, failure);
     write_error = journal->out.error ? journal->out.error : failure ? EIO : 0;
 }
 
@@ -278,7 +279,7 @@ static void clean_up(bool has_thread)
 /* Takes the channel's descriptor. */
 static long start_writer(long channel, const char *output, bool is_program_start)
 {
-    end_reason = NULL;
+    end_reason = END_STILL_RECORDING;
     writer = pages_map(sizeof *writer);
     if (writer && (writer->channel = pages_map_file((int)channel, sizeof *writer->channel)))
         SYSCALL(SYS_madvise, writer->channel, sizeof *writer->channel, MADV_DONTFORK);
@@ -303,7 +304,7 @@ static long start(const char *output, bool is_program_start)
     result = load_lock_run(libc.find_symbol, start_session) ? writer->start_result : -ENOSYS;
     if (result < 0) {
         writer->is_called_off = true;
-        standalone_finish("cut");
+        standalone_finish(END_CUT);
         clean_up(true);
     }
     return result;
@@ -324,11 +325,11 @@ long standalone_start(const char *output, bool is_program_start)
     return result;
 }
 
-long standalone_finish(const char *reason)
+long standalone_finish(enum end_reason reason)
 {
     if (owner_pid != SYSCALL(SYS_getpid) || phase == IDLE)
         return -EINVAL;
-    atomic_compare_exchange_strong(&end_reason, &(const char *){NULL}, reason);
+    atomic_compare_exchange_strong(&end_reason, &(enum end_reason){END_STILL_RECORDING}, reason);
     if (phase == RUNNING)
         channel_wake_recorder(writer->channel);
     wait_out_phase(RUNNING);
@@ -338,7 +339,7 @@ long standalone_finish(const char *reason)
 static void finish_at_exit(void *unused)
 {
     (void)unused;
-    standalone_finish("exited");
+    standalone_finish(END_EXITED);
 }
 
 void standalone_notice_exit(void)
@@ -365,7 +366,7 @@ int heapattach_stop(void)
 {
     if (owner_pid != SYSCALL(SYS_getpid) || !atomic_exchange(&is_stoppable, false))
         return to_errno(-EINVAL);
-    long result = standalone_finish("detached");
+    long result = standalone_finish(END_DETACHED);
     clean_up(true);
     owner_pid = 0;
     return to_errno(result);

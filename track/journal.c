@@ -3,7 +3,6 @@
 #include "track/stream.h"
 
 #include <limits.h>
-#include <sys/sysinfo.h>
 #include <time.h>
 
 enum {
@@ -21,18 +20,8 @@ enum {
 
 void journal_write_header(struct fd_writer *out, const struct journal_subject *subject, uint64_t start_unix_ms)
 {
-    static const char *const kinds[] = {[TRACE_PROFILE] = "profile", [TRACE_SUMMARY] = "summary", [TRACE_RAW] = "raw"};
-    struct sysinfo machine = {0};
-    SYSCALL(SYS_sysinfo, &machine);
-    fd_writer_line(out, "v 10400 3");
-    fd_writer_line(out, "#H 1 %s", kinds[subject->kind]);
-    fd_writer_line(out, "#P %x %x %t", subject->pid, start_unix_ms, subject->name);
-    fd_writer_line(out, "X %t", subject->command_line);
-    fd_writer_line(out, "I %x %x", (uint64_t)PAGE_BYTES, (uint64_t)machine.totalram * machine.mem_unit / PAGE_BYTES);
-    if (subject->attached)
-        fd_writer_line(out, "A");
-    if (subject->sample_interval)
-        fd_writer_line(out, "#S %x", subject->sample_interval);
+    trace_write_header(out, &(struct trace_header){subject->kind, subject->pid, start_unix_ms, subject->name,
+                                                   subject->command_line, subject->attached, subject->sample_interval});
 }
 
 void journal_begin(struct journal *journal, const struct journal_subject *subject)
@@ -51,7 +40,7 @@ static struct memory_use write_memory(struct journal *journal, bool is_edge)
         journal->subject.describe_memory(journal->subject.context, is_edge);
     struct memory_use now = memory_gauge_read(&journal->gauge, journal->merge.channel);
     if (now.resident && now.anonymous != journal->memory.anonymous) {
-        fd_writer_line(&journal->out, "#R %x", now.anonymous);
+        trace_write_number(&journal->out, TAG_ANONYMOUS, now.anonymous);
         journal->memory.anonymous = now.anonymous;
     }
     return now;
@@ -60,7 +49,7 @@ static struct memory_use write_memory(struct journal *journal, bool is_edge)
 static void write_resident_size(struct journal *journal, struct memory_use now)
 {
     if (now.resident && now.resident != journal->memory.resident) {
-        fd_writer_line(&journal->out, "R %x", now.resident / PAGE_BYTES);
+        trace_write_number(&journal->out, TAG_RESIDENT, now.resident / PAGE_BYTES);
         journal->memory.resident = now.resident;
     }
 }
@@ -73,14 +62,14 @@ static void start_tick(struct journal *journal, const char *label, bool is_edge)
     if (lost >> 56)
         journal->merge.failure = MERGE_CORRUPT;
     if (lost > journal->lost && !journal->merge.failure) {
-        fd_writer_line(&journal->out, "#L %x", lost - journal->lost);
+        trace_write_number(&journal->out, TAG_LOST, lost - journal->lost);
         journal->lost = lost;
     }
     struct memory_use memory = write_memory(journal, is_edge);
     journal->tick_ns = journal->clock.elapsed_ns;
-    fd_writer_line(&journal->out, "c %x", journal->tick_ns / NS_PER_MS);
+    trace_write_number(&journal->out, TAG_TICK, journal->tick_ns / NS_PER_MS);
     if (label)
-        fd_writer_line(&journal->out, "#K %t", label);
+        trace_write_text(&journal->out, TAG_MARK, label);
     write_resident_size(journal, memory);
 }
 
@@ -184,9 +173,9 @@ void journal_mark(struct journal *journal, const char *label)
     fd_writer_flush(&journal->out);
 }
 
-void journal_warn(struct journal *journal, const char *topic, const char *text)
+void journal_warn(struct journal *journal, enum warning_topic topic, const char *text)
 {
-    fd_writer_line(&journal->out, "#W %s %t", topic, text);
+    trace_write_warning(&journal->out, topic, text);
 }
 
 const char *journal_stop(struct journal *journal)
@@ -200,8 +189,8 @@ const char *journal_stop(struct journal *journal)
     return failure;
 }
 
-void journal_end(struct journal *journal, const char *reason, const char *cause)
+void journal_end(struct journal *journal, enum end_reason reason, const char *cause)
 {
-    fd_writer_line(&journal->out, cause ? "#E %s %t" : "#E %s", reason, cause);
+    trace_write_end(&journal->out, reason, cause);
     fd_writer_flush(&journal->out);
 }

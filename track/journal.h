@@ -5,12 +5,10 @@
 #pragma once
 
 #include "track/channel_status.h"
-#include "track/fd_writer.h"
 #include "track/memory_gauge.h"
 #include "track/merge.h"
 #include "track/stamp_clock.h"
-
-enum trace_kind { TRACE_PROFILE, TRACE_SUMMARY, TRACE_RAW };
+#include "track/trace_lines.h"
 
 struct journal_subject {
     enum trace_kind kind;
@@ -55,10 +53,10 @@ void journal_rest(struct journal *journal);
 
 /* Puts the mark after all that was published before the call. */
 void journal_mark(struct journal *journal, const char *label);
-void journal_warn(struct journal *journal, const char *topic, const char *text);
+void journal_warn(struct journal *journal, enum warning_topic topic, const char *text);
 
 /* Turns the channel off and reads the rest of it. Returns why that is not all that happened until then, or NULL. */
 const char *journal_stop(struct journal *journal);
 
 /* `cause` may be NULL. */
-void journal_end(struct journal *journal, const char *reason, const char *cause);
+void journal_end(struct journal *journal, enum end_reason reason, const char *cause);

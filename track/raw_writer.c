@@ -1,6 +1,7 @@
 #include "track/raw_writer.h"
 
 #include "track/control.h"
+#include "track/trace_lines.h"
 
 ALWAYS_INLINE char *put_circumstances(struct raw_writer *writer, char *out, const struct event *event)
 {
@@ -24,18 +25,18 @@ static void write_events(struct sink *sink, const struct event *events, size_t c
     char *out = fd_writer_reserve(writer->out, count * MAX_SHORT_LINE / 2 + MAX_SHORT_LINE);
     for (const struct event *event = events; event < events + count; event++) {
         if (event->type == EVENT_ALLOCATE) {
-            *out++ = '+';
+            *out++ = TAG_ALLOCATION[0];
             out = put_field(put_field(put_field(out, event->size), event->node), event->address);
             writer->allocations++;
             writer->allocated_bytes += event->size;
         } else if (event->type == EVENT_FREE) {
-            *out++ = '-';
+            *out++ = TAG_FREE[0];
             out = put_field(out, event->address);
         } else if (event->type == EVENT_MAP) {
-            out = put_field(put_field(put_field(stpcpy(out, "#m"), event->size), event->node), event->address);
+            out = put_field(put_field(put_field(stpcpy(out, TAG_MAPPING), event->size), event->node), event->address);
             out = put_field(put_field(out, event->protection), event->flags);
         } else {
-            out = put_field(put_field(stpcpy(out, "#u"), event->size), event->address);
+            out = put_field(put_field(stpcpy(out, TAG_UNMAPPING), event->size), event->address);
         }
         out = put_circumstances(writer, out, event);
     }
@@ -45,15 +46,8 @@ static void write_events(struct sink *sink, const struct event *events, size_t c
 static void write_module(struct fd_writer *out, const struct module *module)
 {
     /* No reader could open our own library, and heaptrack's would complain. */
-    if (strcmp(module->path, "/memfd:" LIBRARY_MEMFD_NAME) == 0)
-        return;
-    char segments[MODULE_MAX_SEGMENTS * 2 * 17 + 8], *end = segments;
-    for (size_t i = 0; i < module->layout.segment_count; i++)
-        end = put_field(put_field(end, module->layout.segments[i].vaddr), module->layout.segments[i].size);
-    *end = '\0';
-    fd_writer_line(out, "m %S %x%s", module->is_executable ? "x" : module->path, module->layout.bias, segments);
-    if (module->build_id_size)
-        fd_writer_line(out, "#B %b", module->build_id, (size_t)module->build_id_size);
+    if (strcmp(module->path, "/memfd:" LIBRARY_MEMFD_NAME) != 0)
+        trace_write_module(out, module);
 }
 
 /* The format can forget all modules, but not one. Listing all the others again for each plugin that replaces another
@@ -64,7 +58,7 @@ static void write_modules(struct sink *sink, const struct module *modules, size_
     writer->modules = modules;
     writer->module_count = count;
     if (replaces) {
-        fd_writer_line(writer->out, "m 1 -");
+        trace_write_string(writer->out, TAG_MODULE, MODULE_NAME_FORGET_ALL);
         writer->unlisted_count = count - 1 < MAX_MODULES ? count - 1 : MAX_MODULES;
         writer->latest_module = 0;
         for (size_t i = 0; i < MAX_MODULES; i++)
@@ -100,14 +94,14 @@ static void write_node(struct sink *sink, uint64_t ip, uint32_t parent)
     struct raw_writer *writer = (struct raw_writer *)sink;
     if (writer->unlisted_count)
         list_module_at(writer, ip);
-    fd_writer_line(writer->out, "t %x %x", ip, (uint64_t)parent);
+    trace_write_node(writer->out, ip, parent);
 }
 
 static void write_thread(struct sink *sink, uint16_t slot, uint32_t tid, const char *name)
 {
     struct raw_writer *writer = (struct raw_writer *)sink;
     writer->tids[slot] = tid;
-    fd_writer_line(writer->out, "#T %x %t", (uint64_t)tid, name);
+    trace_write_thread_name(writer->out, tid, name);
 }
 
 static void end_tick(struct sink *sink)
@@ -122,6 +116,6 @@ void raw_writer_init(struct raw_writer *writer, struct fd_writer *out, const str
     writer->out = out;
     writer->clock = clock;
     writer->cpu = UINT32_MAX;
-    fd_writer_line(out, "x %S", executable);
-    fd_writer_line(out, "#C %x", clock->start_ns);
+    trace_write_string(out, TAG_EXECUTABLE, executable);
+    trace_write_number(out, TAG_CLOCK, clock->start_ns);
 }

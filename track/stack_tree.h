@@ -6,7 +6,7 @@
 
 /* One thread's current stack. Entry 0 is the root. */
 struct thread_stack {
-    struct stack_entry {
+    struct stack_level {
         uint64_t ip, hash;
     } * entries;
     size_t capacity; /* In bytes. */

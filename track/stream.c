@@ -124,12 +124,12 @@ ALWAYS_INLINE size_t read_frames(struct merge *merge, struct thread_stack *stack
         merge->failure = OUT_OF_MEMORY;
         return 0;
     }
-    struct stack_entry *entry = stack->entries + kept;
+    struct stack_level *entry = stack->entries + kept;
     uint64_t hash = entry->hash;
     for (size_t i = 0; i < count; i++) {
         uint64_t ip = load(&ips[i]);
         hash = hash_combine(hash, ip);
-        *++entry = (struct stack_entry){ip, hash};
+        *++entry = (struct stack_level){ip, hash};
     }
     stack->depth = kept + count;
     return count;

@@ -5,9 +5,7 @@
 #pragma once
 
 #include "track/rule_cache.h"
-
-/* The outermost "return address" of a stack whose outer frames are missing. */
-enum { CUT_STACK_IP = 2 };
+#include "track/trace_format.h"
 
 struct frame {
     uintptr_t sp;

@@ -22,8 +22,9 @@ struct text_list {
 /* Sees what the filters keep, while it is read. Each function is optional. */
 struct observer {
     void *context;
-    void (*begin)(void *context);                                                          /* Before each trace. */
-    void (*change)(void *context, const struct trace *trace, const struct change *change); /* Born in the window. */
+    void (*begin)(void *context); /* Before each trace. */
+    void (*change)(void *context, const struct trace *trace,
+                   const struct site_change *change); /* Born in the window. */
     void (*settle)(void *context);
     void (*tick)(void *context, const struct trace *trace);
     void (*resident)(void *context, const struct trace *trace, uint64_t bytes);

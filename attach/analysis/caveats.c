@@ -108,13 +108,15 @@ static void add_recording(caveat_list *caveats, const struct result *result, con
     if (facts->lost_events)
         add(caveats, path, CAVEAT_MISSED_EVENTS,
             xasprintf("the trace is incomplete: %s events were lost", units_count(facts->lost_events).text));
-    if (facts->allocator_warning)
+    if (facts->warnings[WARNING_ALLOCATOR])
         add(caveats, path, CAVEAT_MISSED_EVENTS,
-            xasprintf("part of the heap was not seen: %s", catalog_string(catalog, facts->allocator_warning)));
-    if (facts->descendants_warning)
-        add(caveats, path, CAVEAT_UNFINISHED, xstrdup(catalog_string(catalog, facts->descendants_warning)));
-    if (facts->other_warning)
-        add(caveats, path, CAVEAT_NOTE, xstrdup(catalog_string(catalog, facts->other_warning)));
+            xasprintf("part of the heap was not seen: %s",
+                      catalog_string(catalog, facts->warnings[WARNING_ALLOCATOR])));
+    if (facts->warnings[WARNING_DESCENDANTS])
+        add(caveats, path, CAVEAT_UNFINISHED, xstrdup(catalog_string(catalog, facts->warnings[WARNING_DESCENDANTS])));
+    for (enum warning_topic topic = WARNING_CHILDREN; topic < WARNING_TOPIC_COUNT; topic++)
+        if (facts->warnings[topic])
+            add(caveats, path, CAVEAT_NOTE, xstrdup(catalog_string(catalog, facts->warnings[topic])));
     add(caveats, path, CAVEAT_NO_WINDOW, caveat_about_window(result, recording));
     if (!recording->window.has_opened && !recording->missing_mark)
         add(caveats, path, CAVEAT_NO_WINDOW,

@@ -11,7 +11,7 @@ static struct tally_extra *extra_of(struct tally *tally)
     return tally->extra;
 }
 
-static void count_young(struct analysis *analysis, series *young, const struct change *change)
+static void count_young(struct analysis *analysis, series *young, const struct site_change *change)
 {
     uint64_t now = analysis->trace->facts.duration_ms, min_age = analysis->options.min_age_ms;
     uint64_t birth = analysis->trace->ticks.items[change->birth];
@@ -34,7 +34,7 @@ static void count_young(struct analysis *analysis, series *young, const struct c
     point->leaked_bytes += change->bytes - change->freed;
 }
 
-static void count_in_series(struct analysis *analysis, series *points, const struct change *change)
+static void count_in_series(struct analysis *analysis, series *points, const struct site_change *change)
 {
     uint64_t bucket_ms = analysis->timeline.bucket_ms;
     struct point *point = series_at(points, (analysis->timeline.count - 1) * bucket_ms);
@@ -56,7 +56,7 @@ static void count_in_series(struct analysis *analysis, series *points, const str
     point->leaked_bytes += change->bytes - change->freed;
 }
 
-static void count_details(struct analysis *analysis, struct tally *tally, const struct change *change)
+static void count_details(struct analysis *analysis, struct tally *tally, const struct site_change *change)
 {
     const struct analysis_options *options = &analysis->options;
     if (change->missed || change->other_thread) {
@@ -77,7 +77,7 @@ static void count_details(struct analysis *analysis, struct tally *tally, const 
         options->observer.change(options->observer.context, analysis->trace, change);
 }
 
-static bool count_outside(struct analysis *analysis, struct tally *tally, const struct change *change)
+static bool count_outside(struct analysis *analysis, struct tally *tally, const struct site_change *change)
 {
     if (change->missed && tally->is_selected)
         extra_of(tally)->missed += change->missed;
@@ -141,7 +141,7 @@ static inline void touch(struct analysis *analysis, struct tally *tally, uint32_
     }
 }
 
-static bool count_change(struct analysis *analysis, const struct change *change, int64_t size)
+static bool count_change(struct analysis *analysis, const struct site_change *change, int64_t size)
 {
     struct tally *tally = &analysis->tallies.items[change->site];
     if (!tally->is_counted)
@@ -175,11 +175,11 @@ void analysis_settle(void *context)
         note_high(analysis);
 }
 
-static __attribute__((noinline)) bool apply_as_change(struct analysis *analysis, const struct event *event)
+static __attribute__((noinline)) bool apply_as_change(struct analysis *analysis, const struct trace_event *event)
 {
     const struct block *block = event->block;
     bool is_free = event->flags & EVENT_IS_FREE;
-    struct change change = {
+    struct site_change change = {
         .site = block->site,
         .birth = event->birth,
         .allocations = is_free ? 0 : block->count,
@@ -195,13 +195,13 @@ static __attribute__((noinline)) bool apply_as_change(struct analysis *analysis,
     return ok;
 }
 
-size_t analysis_apply_events(void *context, const struct event *events, size_t count)
+size_t analysis_apply_events(void *context, const struct trace_event *events, size_t count)
 {
     struct analysis *analysis = context;
     struct tally *tallies = analysis->tallies.items;
     /* Blocks older than this need more than the usual work. */
     uint32_t usual_birth = analysis->is_detailed ? UINT32_MAX : analysis->first_tick;
-    for (const struct event *event = events; event < events + count; event++) {
+    for (const struct trace_event *event = events; event < events + count; event++) {
         const struct block *block = event->block;
         struct tally *tally = &tallies[block->site];
         bool ok;
@@ -220,7 +220,7 @@ size_t analysis_apply_events(void *context, const struct event *events, size_t c
     return count;
 }
 
-bool analysis_apply_change(void *context, const struct change *change)
+bool analysis_apply_change(void *context, const struct site_change *change)
 {
     struct analysis *analysis = context;
     analysis->volume += change->frees + change->temporary + change->missed;

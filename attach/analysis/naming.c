@@ -185,12 +185,12 @@ static const struct function_name *function_name(struct naming *naming, uint32_t
     return name;
 }
 
-const char *naming_function(struct naming *naming, const struct frame *frame)
+const char *naming_function(struct naming *naming, const struct trace_frame *frame)
 {
     return frame->function ? function_name(naming, frame->function)->text : NULL;
 }
 
-char *naming_describe(struct naming *naming, const struct frame *frame)
+char *naming_describe(struct naming *naming, const struct trace_frame *frame)
 {
     const char *module = catalog_string(naming->catalog, frame->module);
     if (frame->function)
@@ -199,7 +199,7 @@ char *naming_describe(struct naming *naming, const struct frame *frame)
     return xasprintf("%s%s0x%" PRIx64, module ? basename(module) : "", joint, frame->offset);
 }
 
-uint64_t naming_key(struct naming *naming, const struct frame *frame)
+uint64_t naming_key(struct naming *naming, const struct trace_frame *frame)
 {
     if (frame->function)
         return function_name(naming, frame->function)->key;
@@ -213,7 +213,7 @@ static enum role role_of(struct naming *naming, uint32_t number)
     uint8_t *role = &naming->roles.items[number];
     if (*role != ROLE_UNTRIED)
         return *role;
-    const struct frame *frame = &naming->catalog->frames.items[number];
+    const struct trace_frame *frame = &naming->catalog->frames.items[number];
     const char *function = naming_function(naming, frame), *module = catalog_string(naming->catalog, frame->module);
     bool is_runtime = MATCHES(function, wrapper_functions) || MATCHES(module, runtime_modules) ||
                       MATCHES(catalog_string(naming->catalog, frame->file), wrapper_files);
@@ -227,7 +227,7 @@ static bool is_folded(struct naming *naming, const struct stack_view *view, size
     if (role_of(naming, view->frames[at]) != ROLE_OWN)
         return true;
     /* A wrapper's own helper, in a library that was stripped of its name. */
-    const struct frame *frames = naming->catalog->frames.items, *frame = &frames[view->frames[at]];
+    const struct trace_frame *frames = naming->catalog->frames.items, *frame = &frames[view->frames[at]];
     return !frame->function && at + 1 < view->count && frames[view->frames[at + 1]].module == frame->module &&
            role_of(naming, view->frames[at + 1]) != ROLE_OWN;
 }
@@ -247,7 +247,7 @@ struct stack_view naming_view(struct naming *naming, uint32_t stack)
     return view;
 }
 
-const struct frame *naming_own_frame(struct naming *naming, uint32_t stack)
+const struct trace_frame *naming_own_frame(struct naming *naming, uint32_t stack)
 {
     struct stack_view view = naming_view(naming, stack);
     return &naming->catalog->frames.items[view.count ? view.frames[view.own] : 0];

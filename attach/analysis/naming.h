@@ -22,16 +22,16 @@ struct stack_view {
 
 void naming_deinit(struct naming *naming);
 struct stack_view naming_view(struct naming *naming, uint32_t stack);
-const struct frame *naming_own_frame(struct naming *naming, uint32_t stack);
+const struct trace_frame *naming_own_frame(struct naming *naming, uint32_t stack);
 
 /* NULL when the frame has no function. */
-const char *naming_function(struct naming *naming, const struct frame *frame);
+const char *naming_function(struct naming *naming, const struct trace_frame *frame);
 
 /* The function, or else MODULE+0xOFFSET, or MODULE@0xADDRESS where the offset is unknown. The caller frees it. */
-char *naming_describe(struct naming *naming, const struct frame *frame);
+char *naming_describe(struct naming *naming, const struct trace_frame *frame);
 
 /* Equal for the same function in any build, and for frames without one in modules of the same file name. */
-uint64_t naming_key(struct naming *naming, const struct frame *frame);
+uint64_t naming_key(struct naming *naming, const struct trace_frame *frame);
 
 /* Without template arguments, parameters and return type. The caller frees it. */
 char *name_shorten(const char *function);

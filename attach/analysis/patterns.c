@@ -58,7 +58,7 @@ bool pattern_set_match(struct pattern_set *set, const struct catalog *catalog, u
         return false;
     catalog_list_frames(catalog, stack, &set->frames);
     for (size_t i = 0; i < set->frames.count; i++) {
-        const struct frame *frame = &catalog->frames.items[set->frames.items[i]];
+        const struct trace_frame *frame = &catalog->frames.items[set->frames.items[i]];
         const uint32_t strings[] = {frame->function, frame->file, frame->module};
         for (size_t j = 0; j < LENGTH_OF(strings); j++) {
             *pattern = match_string(set, catalog, strings[j]);

@@ -8,15 +8,15 @@ uint64_t rows_key(enum grouping grouping, struct naming *naming, uint32_t stack,
     if (grouping == GROUP_NOTHING)
         return stack;
     if (grouping == GROUP_BY_FUNCTION || grouping == GROUP_BY_MODULE) {
-        const struct frame *frame = naming_own_frame(naming, stack);
+        const struct trace_frame *frame = naming_own_frame(naming, stack);
         if (grouping == GROUP_BY_MODULE)
-            return across_builds ? naming_key(naming, &(struct frame){.module = frame->module}) : frame->module;
+            return across_builds ? naming_key(naming, &(struct trace_frame){.module = frame->module}) : frame->module;
         return frame->function || across_builds ? naming_key(naming, frame) : frame_key(frame);
     }
     struct stack_view view = naming_view(naming, stack);
     uint64_t key = 0;
     for (size_t i = view.own; i < view.outer; i++) {
-        const struct frame *frame = &naming->catalog->frames.items[view.frames[i]];
+        const struct trace_frame *frame = &naming->catalog->frames.items[view.frames[i]];
         key = key_combine(key,
                           grouping == GROUP_BY_NAMES || across_builds ? naming_key(naming, frame) : frame_key(frame));
     }
@@ -110,7 +110,7 @@ char *row_name(const struct rows *rows, const struct row *row, struct naming *na
 {
     uint32_t string = row->thread;
     if (row->entry) {
-        const struct frame *frame = naming_own_frame(naming, row->entry->stack);
+        const struct trace_frame *frame = naming_own_frame(naming, row->entry->stack);
         if (rows->grouping != GROUP_BY_MODULE)
             return frame->function || frame->offset ? naming_describe(naming, frame) : NULL;
         string = frame->module;

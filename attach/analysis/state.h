@@ -62,8 +62,8 @@ struct analysis {
 };
 
 /* For struct trace_sink. */
-size_t analysis_apply_events(void *context, const struct event *events, size_t count);
-bool analysis_apply_change(void *context, const struct change *change);
+size_t analysis_apply_events(void *context, const struct trace_event *events, size_t count);
+bool analysis_apply_change(void *context, const struct site_change *change);
 void analysis_settle(void *context);
 
 /* Brings the floors, the timeline and the window up to the latest event. */

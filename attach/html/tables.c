@@ -76,7 +76,7 @@ static uint32_t add_string(struct tables *tables, const char *text)
 }
 
 /* Five numbers: the short name, the whole one, the file, the module, and the line. */
-static uint32_t add_frame(struct tables *tables, const struct frame *frame)
+static uint32_t add_frame(struct tables *tables, const struct trace_frame *frame)
 {
     const struct catalog *catalog = tables->naming->catalog;
     uint32_t number;

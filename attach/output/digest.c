@@ -41,8 +41,6 @@ static struct view take_snapshot(struct digest *digest, struct result *result, F
     struct error never; /* Only the sums of several traces can fail. */
     result_init(result, &digest->catalog);
     result_add(result, digest->analysis, "", &never);
-    /* The trace has no end yet, but nothing up to now is missing. */
-    result->recordings.items[0].facts.end_reason = END_DETACHED;
     return (struct view){.out = stream, .naming = &digest->naming, .metric = METRIC_LEAKED, .frames = FRAMES_SHOWN};
 }
 

@@ -51,7 +51,7 @@ static const char *stack_cells(struct events_writer *writer, uint32_t stack)
     char **cells = cached(&writer->stacks, stack);
     if (!*cells) {
         struct naming *naming = writer->view->naming;
-        const struct frame *frame = naming_own_frame(naming, stack);
+        const struct trace_frame *frame = naming_own_frame(naming, stack);
         char *name = naming_describe(naming, frame), *function = quote(name);
         *cells = xasprintf("%u,%s,%s,%.0u", stack + 1, function, text_cell(writer, frame->file), frame->line);
         free(function);

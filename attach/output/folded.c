@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* A frame without a function is its module, as perf writes it. */
-static char *name_frame(struct naming *naming, const struct frame *frame)
+static char *name_frame(struct naming *naming, const struct trace_frame *frame)
 {
     const char *module = catalog_string(naming->catalog, frame->module);
     char *name = frame->function ? xstrdup(naming_function(naming, frame))

@@ -54,7 +54,7 @@ static void write_definitions(struct heaptrack_writer *writer, const struct cata
     }
     for (; writer->addresses < catalog->addresses.count; writer->addresses++) {
         const struct address *address = &catalog->addresses.items[writer->addresses];
-        const struct frame *frames = &catalog->frames.items[address->first_frame];
+        const struct trace_frame *frames = &catalog->frames.items[address->first_frame];
         fprintf(writer->out, "i %" PRIx64 " %x", address->ip, frames[0].module);
         for (size_t i = 0; i < address->frame_count; i++) {
             if (frames[i].file || address->frame_count > 1)
@@ -91,7 +91,7 @@ static void write_blocks(struct heaptrack_writer *writer, char sign, struct bloc
         write_event(writer, sign, blocks.node, blocks.bytes / blocks.count + (i < blocks.bytes % blocks.count));
 }
 
-static void write_change(void *context, const struct trace *trace, const struct change *change)
+static void write_change(void *context, const struct trace *trace, const struct site_change *change)
 {
     struct heaptrack_writer *writer = context;
     writer->is_too_long |= (change->allocations | change->frees) > UINT32_MAX;

@@ -44,7 +44,7 @@ json_t *json_of_figures(const struct figures *figures, bool is_sampled)
     return object;
 }
 
-json_t *json_of_frame(const struct catalog *catalog, const struct frame *frame)
+json_t *json_of_frame(const struct catalog *catalog, const struct trace_frame *frame)
 {
     json_t *object = json_pack("{so so so so}", "function", json_of_string(catalog, frame->function), "file",
                                json_of_string(catalog, frame->file), "line", integer_or_null(frame->line), "module",
@@ -88,7 +88,7 @@ static json_t *json_of_recording(const struct catalog *catalog, const struct rec
     json_object_set_new(object, "attached", json_boolean(facts->attached));
     json_object_set_new(object, "start_unix_ms", integer_or_null(facts->start_unix_ms));
     json_object_set_new(object, "end_cause", json_of_string(catalog, facts->end_cause));
-    json_object_set_new(object, "unseen_allocator", json_of_string(catalog, facts->allocator_warning));
+    json_object_set_new(object, "unseen_allocator", json_of_string(catalog, facts->warnings[WARNING_ALLOCATOR]));
     json_object_set_new(object, "window",
                         json_pack("{sI sI sI}", "start_ms", INTEGER(window->start_ms), "end_ms",
                                   INTEGER(window->end_ms), "peak_ms", INTEGER(window->peak_ms)));

@@ -9,7 +9,7 @@
 json_t *json_of_text(const char *text);
 
 json_t *json_of_figures(const struct figures *figures, bool is_sampled);
-json_t *json_of_frame(const struct catalog *catalog, const struct frame *frame);
+json_t *json_of_frame(const struct catalog *catalog, const struct trace_frame *frame);
 json_t *json_of_caveats(const caveat_list *caveats);
 
 /* What was recorded, whether it is complete, and the totals. */

@@ -12,7 +12,7 @@ enum { MAX_DEPTH = 64, SMALLEST_SHARE = 1000 };
 static void write_frame(const struct view *view, uint32_t number)
 {
     const struct catalog *catalog = view->naming->catalog;
-    const struct frame *frame = &catalog->frames.items[number];
+    const struct trace_frame *frame = &catalog->frames.items[number];
     char *name = naming_describe(view->naming, frame);
     terminal_print(view, STYLE_PLAIN, "0x%" PRIX64 ": %s", frame->offset, name);
     if (frame->file)

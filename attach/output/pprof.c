@@ -59,7 +59,7 @@ static uint64_t write_mapping(struct pprof_writer *writer, uint32_t module)
     return number + 1;
 }
 
-static uint64_t write_function(struct pprof_writer *writer, struct frame frame)
+static uint64_t write_function(struct pprof_writer *writer, struct trace_frame frame)
 {
     uint32_t number;
     frame.line = 0;
@@ -80,7 +80,7 @@ static uint64_t write_location(struct pprof_writer *writer, const struct address
     uint32_t number;
     if (!index_add(&writer->locations, address->key, &number))
         return number + 1;
-    const struct frame *frames = &writer->catalog->frames.items[address->first_frame];
+    const struct trace_frame *frames = &writer->catalog->frames.items[address->first_frame];
     Pprof__Line *lines = xcalloc(address->frame_count, sizeof *lines);
     Pprof__Location location = PPROF__LOCATION__INIT, *list = &location;
     location.id = number + 1;

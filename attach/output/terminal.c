@@ -87,7 +87,7 @@ static char *frame_name(const struct view *view, uint32_t frame)
 void terminal_print_frame(const struct view *view, uint32_t number, enum style style, int width)
 {
     const struct catalog *catalog = view->naming->catalog;
-    const struct frame *frame = &catalog->frames.items[number];
+    const struct trace_frame *frame = &catalog->frames.items[number];
     const char *file = catalog_string(catalog, frame->file), *module = catalog_string(catalog, frame->module);
     char *name = frame_name(view, number);
     terminal_print(view, style, "%s", name);

@@ -140,7 +140,7 @@ static void stop_all(struct recorder *recorder, struct ending ending)
 
 void recorder_stop(struct recorder *recorder)
 {
-    stop_all(recorder, (struct ending){"detached", NULL});
+    stop_all(recorder, (struct ending){END_DETACHED, NULL});
 }
 
 /* Of several named processes, either all are recorded or none is. */
@@ -231,9 +231,9 @@ static void check_limits(struct recorder *recorder)
 {
     recorder->memory_in_use = memory_in_use();
     if (recorder->memory_in_use > recorder->max_memory)
-        stop_all(recorder, (struct ending){"limit", MESSAGE_MEMORY_LIMIT});
+        stop_all(recorder, (struct ending){END_LIMIT, MESSAGE_MEMORY_LIMIT});
     if (headroom_lacks_address_space())
-        stop_all(recorder, (struct ending){"limit", MESSAGE_ADDRESS_SPACE_LIMIT});
+        stop_all(recorder, (struct ending){END_LIMIT, MESSAGE_ADDRESS_SPACE_LIMIT});
     if ((recorder->deadline && clock_now() >= recorder->deadline) ||
         (recorder->watched >= 0 && !is_alive(recorder->watched))) {
         recorder->deadline = 0;

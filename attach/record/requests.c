@@ -20,7 +20,7 @@ void requests_accept(request_list *requests, int socket, struct process_tree *tr
     if (asked.kind == REQUEST_MARK)
         tree_mark(tree, pid, asked.label);
     if (asked.kind == REQUEST_DETACH)
-        tree_stop(tree, pid, (struct ending){"detached", NULL});
+        tree_stop(tree, pid, (struct ending){END_DETACHED, NULL});
     ARRAY_PUSH(requests, request);
 }
 

@@ -60,7 +60,7 @@ static void take(struct snapshots *snapshots, struct snapshot request)
     journal_write_header(out, &subject, snapshots->journal->start_unix_ms);
     fd_writer_flush(out);
     snapshot->header_size = (size_t)ftell(text);
-    fd_writer_line(out, "c %x", snapshots->journal->clock.elapsed_ns / NS_PER_MS);
+    trace_write_number(out, TAG_TICK, snapshots->journal->clock.elapsed_ns / NS_PER_MS);
     profile_writer_snapshot(snapshots->writer, out, !snapshot->path);
     fd_writer_flush(out);
     fclose(text);

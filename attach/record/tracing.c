@@ -115,11 +115,11 @@ struct tracing *tracing_begin(const struct tracing_setup *setup)
                                                      .describe_memory = describe_memory,
                                                      .context = tracing});
     if (setup->options->settings.mappings)
-        fd_writer_line(&journal->out, "#M");
+        trace_write_tag(&journal->out, TAG_HAS_MAPPINGS);
     memory_lines_init(&tracing->memory_lines, journal, setup->process,
                       setup->options->settings.children ? setup->large_children : NULL);
     for (size_t i = 0; i < setup->earlier_mark_count; i++)
-        fd_writer_line(&journal->out, "#K %t", setup->earlier_marks[i]);
+        trace_write_text(&journal->out, TAG_MARK, setup->earlier_marks[i]);
     if (!journal_connect(journal, setup->channel, create_sink(tracing)))
         out_of_memory();
     /* The header goes alone, since the lines that name addresses are put ahead of the text that uses them. */
@@ -134,12 +134,12 @@ struct tracing *tracing_begin(const struct tracing_setup *setup)
 static struct ending judge(const struct tracing *tracing, const char *failure, struct ending otherwise)
 {
     if (failure)
-        return (struct ending){"cut", failure};
+        return (struct ending){END_CUT, failure};
     if (scribe_error(tracing->scribe))
-        return (struct ending){"cut", NULL};
+        return (struct ending){END_CUT, NULL};
     /* The lines that tell of lost events may lie past the limit. */
     const char *limit = scribe_limit_reached(tracing->scribe);
-    return limit ? (struct ending){tracing->journal.lost ? "cut" : "limit", limit} : otherwise;
+    return limit ? (struct ending){tracing->journal.lost ? END_CUT : END_LIMIT, limit} : otherwise;
 }
 
 struct ending tracing_step(struct tracing *tracing)
@@ -155,7 +155,7 @@ struct ending tracing_step(struct tracing *tracing)
     }
     if (tracing->profile)
         profile_writer_trim(tracing->profile, now / NS_PER_MS);
-    if (!ending.reason)
+    if (ending.reason == END_STILL_RECORDING)
         journal_rest(journal);
     return ending;
 }
@@ -166,7 +166,7 @@ void tracing_mark(struct tracing *tracing, const char *label, scribe_task *then,
     scribe_then(tracing->scribe, then, context);
 }
 
-void tracing_warn(struct tracing *tracing, const char *topic, const char *text)
+void tracing_warn(struct tracing *tracing, enum warning_topic topic, const char *text)
 {
     journal_warn(&tracing->journal, topic, text);
     remark(tracing->setup.remarks, "warning: %s", text);
@@ -208,7 +208,7 @@ static void destroy(struct tracing *tracing)
 static bool explain(const struct tracing *tracing, struct ending ending, int write_error)
 {
     FILE *remarks = tracing->setup.remarks;
-    bool is_cut = strcmp(ending.reason, "cut") == 0, is_limited = strcmp(ending.reason, "limit") == 0;
+    bool is_cut = ending.reason == END_CUT, is_limited = ending.reason == END_LIMIT;
     if (write_error)
         remark(remarks, "the trace is incomplete: cannot write %s: %s", tracing->setup.file->path,
                strerror(write_error));
@@ -226,9 +226,9 @@ bool tracing_finish(struct tracing *tracing, struct ending ending)
     struct journal *journal = &tracing->journal;
     fd_writer_flush(&journal->out);
     scribe_begin_trailer(tracing->scribe);
-    ending = judge(tracing, strcmp(ending.reason, "cut") == 0 ? ending.cause : NULL, ending);
+    ending = judge(tracing, ending.reason == END_CUT ? ending.cause : NULL, ending);
     if (channel_warning(tracing->setup.channel))
-        tracing_warn(tracing, "allocator", channel_warning(tracing->setup.channel));
+        tracing_warn(tracing, WARNING_ALLOCATOR, channel_warning(tracing->setup.channel));
     journal_end(journal, ending.reason, ending.cause);
 
     /* A snapshot needs memory, and would show more than a trace that ended early holds. */

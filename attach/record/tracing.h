@@ -23,9 +23,10 @@ struct tracing_setup {
     _Atomic size_t *large_children; /* See struct memory_lines. */
 };
 
-/* One of the format's end reasons, and perhaps its cause. */
+/* All zeroes says that the recording goes on. The cause may be NULL. */
 struct ending {
-    const char *reason, *cause;
+    enum end_reason reason;
+    const char *cause;
 };
 
 struct progress {
@@ -42,7 +43,7 @@ struct ending tracing_step(struct tracing *tracing);
 
 /* Calls `then` from another thread once the mark is in the file. */
 void tracing_mark(struct tracing *tracing, const char *label, scribe_task *then, void *context);
-void tracing_warn(struct tracing *tracing, const char *topic, const char *text);
+void tracing_warn(struct tracing *tracing, enum warning_topic topic, const char *text);
 struct progress tracing_progress(const struct tracing *tracing);
 
 /* Takes the last events and turns the channel off. Returns the ending, or a worse one. */

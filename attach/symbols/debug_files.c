@@ -48,7 +48,8 @@ static void try_descriptor(struct wanted_file *wanted, int fd)
     }
 }
 
-__attribute__((format(printf, 3, 4))) static void try_path(struct wanted_file *wanted, int root_fd, const char *format, ...)
+__attribute__((format(printf, 3, 4))) static void try_path(struct wanted_file *wanted, int root_fd, const char *format,
+                                                           ...)
 {
     char path[PATH_MAX];
     va_list arguments;
@@ -85,13 +86,14 @@ static int folder_length(const struct file_search *search)
     return (int)(basename(search->path) - search->path);
 }
 
-static void try_debug_dirs(struct wanted_file *wanted, const struct file_search *search, const char *name, const char *suffix)
+static void try_debug_dirs(struct wanted_file *wanted, const struct file_search *search, const char *name,
+                           const char *suffix)
 {
     for (size_t i = 0; i < search->debug_dir_count; i++) {
         try_path(wanted, OUR_ROOT, "%s/%s%s", search->debug_dirs[i], name, suffix);
         if (!climbs(search->path))
-        try_path(wanted, OUR_ROOT, "%s/%.*s%s%s", search->debug_dirs[i], folder_length(search), search->path, name,
-                 suffix);
+            try_path(wanted, OUR_ROOT, "%s/%.*s%s%s", search->debug_dirs[i], folder_length(search), search->path, name,
+                     suffix);
     }
 }
 
@@ -105,7 +107,8 @@ struct elf_file *debug_files_find_image(const struct file_search *search, const 
     return wanted.found;
 }
 
-struct elf_file *debug_files_find_separate(const struct file_search *search, const struct build_id *id, const struct elf_file *image)
+struct elf_file *debug_files_find_separate(const struct file_search *search, const struct build_id *id,
+                                           const struct elf_file *image)
 {
     struct wanted_file wanted = {.id = id};
     try_build_id(&wanted, search);
@@ -174,7 +177,8 @@ bool debug_files_try_split(const struct file_search *search, const char *directo
     struct wanted_file wanted = {.accept = accept, .context = context};
     int length = folder_length(search);
     if (name[0] != '/' && directory)
-        try_path(&wanted, search->root_fd, "%.*s%s/%s", directory[0] == '/' ? 0 : length, search->path, directory, name);
+        try_path(&wanted, search->root_fd, "%.*s%s/%s", directory[0] == '/' ? 0 : length, search->path, directory,
+                 name);
     try_path(&wanted, search->root_fd, "%.*s%s", name[0] == '/' ? 0 : length, search->path, name);
     try_path(&wanted, search->root_fd, "%.*s%s", length, search->path, basename(name));
     try_debug_dirs(&wanted, search, basename(name), "");

@@ -16,7 +16,7 @@ struct elf_file *debug_files_find_image(const struct file_search *search, const 
 
 /* The module's separate debug file, by build id or by the debug link of `image`, which may be NULL. */
 struct elf_file *debug_files_find_separate(const struct file_search *search, const struct build_id *id,
-                                   const struct elf_file *image);
+                                           const struct elf_file *image);
 
 /* The file into which dwz moved what `debug_file` shares with others. */
 struct elf_file *debug_files_find_shared(const struct file_search *search, const struct elf_file *debug_file);

@@ -206,7 +206,8 @@ static const char *qualified_name(struct debug_info *info, Dwarf_Die *entry, uns
         name = tag == DW_TAG_namespace ? "(anonymous namespace)" : "{unnamed}";
     struct scope *outer = scopes_around_entry(scopes_of_unit(info, &declaration, NULL), &declaration);
     const char *prefix = outer && depth < MAX_HOPS ? qualified_name(info, &outer->entry, depth + 1) : NULL;
-    return readable_names_keep(info->names, declaration.addr, prefix ? xasprintf("%s::%s", prefix, name) : xstrdup(name));
+    return readable_names_keep(info->names, declaration.addr,
+                               prefix ? xasprintf("%s::%s", prefix, name) : xstrdup(name));
 }
 
 /* A symbol knows the parameters of a private C++ function, and the public name of an internal one such as __strdup. */
@@ -252,13 +253,13 @@ static struct symbol_frame source_position(struct debug_info *info, struct code_
     int line;
     if (dwarf_lineno(row, &line) != 0)
         return (struct symbol_frame){0};
-    return (struct symbol_frame){.file =
-                                     readable_names_source_path(info->names, unit->directory, dwarf_linesrc(row, NULL, NULL)),
-                                 .line = (unsigned)line};
+    return (struct symbol_frame){
+        .file = readable_names_source_path(info->names, unit->directory, dwarf_linesrc(row, NULL, NULL)),
+        .line = (unsigned)line};
 }
 
 static size_t find_frames(struct debug_info *info, uint64_t address, const char *symbol, struct symbol_frame *frames,
-                         size_t max_frames)
+                          size_t max_frames)
 {
     struct code_unit *unit = code_unit_at(info, address);
     if (!unit)

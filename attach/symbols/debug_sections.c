@@ -21,10 +21,17 @@ enum {
 };
 
 static const char *const section_names[DEBUG_SECTION_COUNT] = {
-    [DEBUG_ABBREV] = "abbrev", [DEBUG_ADDR] = "addr",         [DEBUG_CU_INDEX] = "cu_index",
-    [DEBUG_INFO] = "info",     [DEBUG_LINE] = "line",         [DEBUG_LINE_STR] = "line_str",
-    [DEBUG_RANGES] = "ranges", [DEBUG_RNGLISTS] = "rnglists", [DEBUG_STR] = "str",
-    [DEBUG_TYPES] = "types",   [DEBUG_STR_OFFSETS] = "str_offsets",
+    [DEBUG_ABBREV] = "abbrev",
+    [DEBUG_ADDR] = "addr",
+    [DEBUG_CU_INDEX] = "cu_index",
+    [DEBUG_INFO] = "info",
+    [DEBUG_LINE] = "line",
+    [DEBUG_LINE_STR] = "line_str",
+    [DEBUG_RANGES] = "ranges",
+    [DEBUG_RNGLISTS] = "rnglists",
+    [DEBUG_STR] = "str",
+    [DEBUG_TYPES] = "types",
+    [DEBUG_STR_OFFSETS] = "str_offsets",
 };
 
 struct image_header {

@@ -46,7 +46,8 @@ struct debug_sections {
 
 enum debug_status { DEBUG_READ, DEBUG_OVER_BUDGET, DEBUG_DAMAGED };
 
-/* Call under a mapping guard. What is copied or unpacked is taken from `budget`, in bytes. Needs the deinit either way. */
+/* Call under a mapping guard. What is copied or unpacked is taken from `budget`, in bytes. Needs the deinit either way.
+ */
 enum debug_status debug_sections_init(struct debug_sections *sections, struct elf_file *file, enum debug_layout layout,
                                       _Atomic uint64_t *budget);
 void debug_sections_deinit(struct debug_sections *sections);

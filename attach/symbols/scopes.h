@@ -24,7 +24,7 @@ struct scopes {
     ARRAY(struct scope) list; /* In the order of the file. */
     range_index code;
     const struct split_ranges *split; /* NULL unless this is a split unit. */
-    uint64_t discarded_end; /* How far the functions that the linker discarded seem to reach. */
+    uint64_t discarded_end;           /* How far the functions that the linker discarded seem to reach. */
 };
 
 struct scopes *scopes_create(Dwarf_Die *unit, const struct split_ranges *split);

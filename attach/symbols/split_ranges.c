@@ -59,8 +59,8 @@ static void visit_version_5(const struct split_ranges *ranges, struct cursor lis
     }
 }
 
-static void visit_list(const struct split_ranges *ranges, const Dwarf_Attribute *attribute,
-                       range_visitor *visit, void *context)
+static void visit_list(const struct split_ranges *ranges, const Dwarf_Attribute *attribute, range_visitor *visit,
+                       void *context)
 {
     enum { HEADER_32 = 12, HEADER_64 = 20 };
     /* libdw would check an offset against a section that it does not have. Spare zeroes follow every section. */

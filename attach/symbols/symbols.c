@@ -1,7 +1,7 @@
 #include "attach/symbols/symbols.h"
 
-#include "attach/symbols/debug_info.h"
 #include "attach/symbols/debug_files.h"
+#include "attach/symbols/debug_info.h"
 #include "attach/symbols/symbol_table.h"
 
 #include <fcntl.h>
@@ -208,8 +208,8 @@ static void load_debug_info(struct symbol_file *file)
     if (needs_shared_file && !file->shared_file)
         file->loss = "the file that dwz moved its debug information to is missing, or is of another build";
     else
-        file->debug_info = debug_info_create(&(struct debug_source){holder, file->shared_file, &file->search,
-                                                                    &file->cache->memory_left, &file->names});
+        file->debug_info = debug_info_create(
+            &(struct debug_source){holder, file->shared_file, &file->search, &file->cache->memory_left, &file->names});
 }
 
 static const char *describe_missing_file(const struct symbol_file *file)

@@ -128,13 +128,9 @@ static void draw_totals(const struct result *result, const struct recording *rec
 /* Returns the next free row. */
 static int draw_caveats(const struct screen *screen, int y)
 {
-    /* A trace that is still being written has no end yet, which is no cause for a warning here. */
+    /* A process that has been idle so far is no cause for a warning here. */
     struct result result = screen->watch.result;
-    struct recording recording = result.recordings.items[0];
-    if (recording.facts.end_reason == END_CUT)
-        recording.facts.end_reason = END_DETACHED;
-    result.recordings.items = &recording;
-    result.totals.of[METRIC_ALLOCATIONS] |= 1; /* Nor is a process that has been idle so far. */
+    result.totals.of[METRIC_ALLOCATIONS] |= 1;
 
     caveat_list caveats = {0};
     caveats_collect(&caveats, &result, false);
@@ -187,7 +183,7 @@ static void put_figures(struct pen *pen, const struct screen *screen, const stru
         put(pen, trend == TREND_RISING ? STYLE_BAD : STYLE_DIM, "  %-*s", TREND_WIDTH, trends[trend]);
 }
 
-static void put_frame(struct pen *pen, struct naming *naming, const struct frame *frame, enum style style)
+static void put_frame(struct pen *pen, struct naming *naming, const struct trace_frame *frame, enum style style)
 {
     const char *file = catalog_string(naming->catalog, frame->file);
     const char *module = catalog_string(naming->catalog, frame->module);

@@ -75,7 +75,9 @@ static bool follow_trace(struct top *top, struct error *error)
         return error_add_context(error, "cannot read the trace");
     if (screen->is_paused)
         return true;
-    screen->is_over = !screen->watch.is_behind && (was_abandoned || watch_facts(&screen->watch)->end_reason != END_CUT);
+    if (was_abandoned && !screen->watch.is_behind)
+        watch_finish(&screen->watch);
+    screen->is_over = !screen->watch.is_behind && watch_facts(&screen->watch)->end_reason != END_STILL_RECORDING;
     if (screen->is_over || clock_now() >= top->next_update)
         update(top);
     return true;

@@ -44,6 +44,13 @@ bool watch_read(struct watch *watch, struct error *error)
     return true;
 }
 
+void watch_finish(struct watch *watch)
+{
+    struct error ignored; /* A trace that is still empty is cut too. */
+    if (watch_facts(watch)->end_reason == END_STILL_RECORDING)
+        reader_finish(analysis_reader(watch->analysis), true, &ignored);
+}
+
 const struct trace_facts *watch_facts(const struct watch *watch)
 {
     return &reader_trace(analysis_reader(watch->analysis))->facts;
@@ -110,7 +117,7 @@ static bool has_string(struct watch *watch, uint32_t stack, const bool *strings)
 {
     struct stack_view view = naming_view(&watch->naming, stack);
     for (size_t i = 0; i < view.count; i++) {
-        const struct frame *frame = &watch->catalog.frames.items[view.frames[i]];
+        const struct trace_frame *frame = &watch->catalog.frames.items[view.frames[i]];
         if (strings[frame->function] || strings[frame->file] || strings[frame->module])
             return true;
     }

@@ -61,6 +61,9 @@ void watch_deinit(struct watch *watch);
 /* Reads what has been written, but returns soon enough for keys to feel prompt. */
 bool watch_read(struct watch *watch, struct error *error);
 
+/* Nothing more will be written. A trace that has no end is cut. */
+void watch_finish(struct watch *watch);
+
 /* The facts as far as they have been read, which may be further than the result. */
 const struct trace_facts *watch_facts(const struct watch *watch);
 

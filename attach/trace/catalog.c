@@ -9,7 +9,7 @@ void catalog_init(struct catalog *catalog)
     uint32_t none;
     index_add(&catalog->string_index, key_of_text(""), &none);
     ARRAY_PUSH(&catalog->strings, NULL);
-    ARRAY_PUSH(&catalog->frames, (struct frame){0});
+    ARRAY_PUSH(&catalog->frames, (struct trace_frame){0});
     catalog_add_address(catalog, 0, 0);
     catalog_add_node(catalog, 0, 0);
 }
@@ -37,9 +37,9 @@ uint32_t catalog_add_string(struct catalog *catalog, const char *text)
     return string;
 }
 
-uint64_t frame_key(const struct frame *frame)
+uint64_t frame_key(const struct trace_frame *frame)
 {
-    uint64_t key = key_combine(0, (uint64_t)frame->function << 32 | frame->file);
+    uint64_t key = key_combine(frame->language, (uint64_t)frame->function << 32 | frame->file);
     key = key_combine(key, (uint64_t)frame->module << 32 | frame->line);
     return frame->function ? key : key_combine(key, frame->offset);
 }
@@ -53,14 +53,16 @@ static bool is_operator_new(const char *function)
     return function && (strcmp(function, "operator new") == 0 || strcmp(function, "operator new[]") == 0);
 }
 
-uint32_t catalog_add_address(struct catalog *catalog, uint64_t ip, size_t first_frame)
+uint32_t catalog_add_address(struct catalog *catalog, uint64_t word, size_t first_frame)
 {
-    const struct frame *outermost = &catalog->frames.items[catalog->frames.count - 1];
+    const struct trace_frame *outermost = &catalog->frames.items[catalog->frames.count - 1];
     struct address address = {
-        .ip = ip,
+        .tag = frame_tag_of(word),
+        .ip = frame_tag_of(word) == FRAME_CUT ? 0 : word,
         .first_frame = (uint32_t)first_frame,
         .frame_count = (uint32_t)(catalog->frames.count - first_frame),
-        .is_operator_new = is_operator_new(catalog_string(catalog, outermost->function)),
+        .is_operator_new =
+            outermost->language == LANGUAGE_NATIVE && is_operator_new(catalog_string(catalog, outermost->function)),
     };
     for (size_t i = first_frame; i < catalog->frames.count; i++)
         address.key = key_combine(address.key, frame_key(&catalog->frames.items[i]));
@@ -70,13 +72,13 @@ uint32_t catalog_add_address(struct catalog *catalog, uint64_t ip, size_t first_
 
 uint32_t catalog_add_node(struct catalog *catalog, uint32_t address, uint32_t parent)
 {
-    ARRAY_PUSH(&catalog->nodes, (struct node){.address = address, .parent = parent});
+    ARRAY_PUSH(&catalog->nodes, (struct stack_node){.address = address, .parent = parent});
     return (uint32_t)catalog->nodes.count - 1;
 }
 
 bool catalog_add_stack(struct catalog *catalog, uint32_t node, uint32_t *stack)
 {
-    struct node *nodes = catalog->nodes.items;
+    struct stack_node *nodes = catalog->nodes.items;
     if (nodes[node].stack) {
         *stack = nodes[node].stack - 1;
         return true;

@@ -2,38 +2,41 @@
 #pragma once
 
 #include "attach/base/index.h"
+#include "track/trace_format.h"
 
 /* String, address and node number 0 mean none. */
-struct frame {
+struct trace_frame {
     uint32_t function, file, module; /* Strings. */
     uint32_t line;
+    enum frame_language language;
     uint64_t offset; /* In the module; in the process, where the trace does not give the module's bias. */
 };
 
-/* A return address, which is several frames where calls were inlined. */
+/* What a stack node stands for. A return address is several frames where calls were inlined. */
 struct address {
-    uint64_t ip;
+    uint64_t ip;  /* 0 for a FRAME_CUT. */
     uint64_t key; /* Equal when the frames are. */
     uint32_t first_frame, frame_count;
+    enum frame_tag tag;
     bool is_operator_new;
 };
 
-struct node {
+struct stack_node {
     uint32_t address, parent;
     uint32_t stack; /* Plus one, once it was asked for. */
 };
 
-struct module {
+struct catalog_module {
     uint32_t path, build_id; /* Strings. */
 };
 
 struct catalog {
     ARRAY(char *) strings;
-    ARRAY(struct frame) frames;
+    ARRAY(struct trace_frame) frames;
     ARRAY(struct address) addresses;
-    ARRAY(struct node) nodes;
+    ARRAY(struct stack_node) nodes;
     ARRAY(uint32_t) stacks; /* Each stack's innermost node. */
-    ARRAY(struct module) modules;
+    ARRAY(struct catalog_module) modules;
 
     struct index string_index, stack_index;
 };
@@ -42,9 +45,6 @@ struct catalog {
 typedef ARRAY(uint32_t) frame_list;
 
 enum { CATALOG_MAX_DEPTH = 16384 };
-
-/* The function of the frame that stands for a stack's missing outer ones. */
-#define STACK_CUT_NAME "[stack cut]"
 
 void catalog_init(struct catalog *catalog);
 void catalog_deinit(struct catalog *catalog);
@@ -57,8 +57,9 @@ static inline const char *catalog_string(const struct catalog *catalog, uint32_t
     return catalog->strings.items[string];
 }
 
-/* Makes an address of the frames that were pushed from `first_frame` on, of which there is at least one. */
-uint32_t catalog_add_address(struct catalog *catalog, uint64_t ip, size_t first_frame);
+/* Makes an address of the frames that were pushed from `first_frame` on, of which there is at least one. `word`
+ * is as for frame_tag_of(). */
+uint32_t catalog_add_address(struct catalog *catalog, uint64_t word, size_t first_frame);
 uint32_t catalog_add_node(struct catalog *catalog, uint32_t address, uint32_t parent);
 
 /* Finds the stack that ends in a node, less any leading `operator new`. Fails beyond CATALOG_MAX_DEPTH. */
@@ -68,4 +69,4 @@ bool catalog_add_stack(struct catalog *catalog, uint32_t node, uint32_t *stack);
 void catalog_list_frames(const struct catalog *catalog, uint32_t stack, frame_list *frames);
 
 /* Equal for frames that look the same. */
-uint64_t frame_key(const struct frame *frame);
+uint64_t frame_key(const struct trace_frame *frame);

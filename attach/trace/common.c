@@ -5,12 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FORMAT_VERSION = 1 };
-
 #define MAX_MILLISECONDS (UINT64_C(1) << 42)
-
-const char *const trace_kind_names[] = {"profile", "profile", "summary", "raw"};
-const char *const end_reason_names[] = {"detached", "exited", "died", "exec", "limit", "cut"};
 
 static uint32_t take_string(struct reader *reader)
 {
@@ -32,7 +27,7 @@ static bool parse_version(struct reader *reader)
     uint64_t program, version;
     if (!scan_number(&reader->at, &program) || !scan_number(&reader->at, &version))
         return reader_reject_as_foreign(reader);
-    if (version != 2 && version != 3)
+    if (version < HEAPTRACK_OLDEST_FILE_VERSION || version > HEAPTRACK_FILE_VERSION)
         return error_set(reader->error, "file version %" PRIx64 " is not supported, only 2 and 3 are", version);
     if (reader->at[0] == '\r' && reader->at[strspn(reader->at, "\r")] != '\n')
         return error_set(reader->error, "its lines end in a carriage return alone, not in a newline");
@@ -48,7 +43,7 @@ static bool parse_header(struct reader *reader)
         return error_set(reader->error, "the '#H' line must be the second");
     if (!field_number(reader, "format version", UINT64_MAX, &version))
         return false;
-    if (version > FORMAT_VERSION) {
+    if (version > TRACE_FORMAT_VERSION) {
         error_set(reader->error, "format version %" PRIx64 " is newer than this heapattach", version);
         return error_set_remedy(reader->error, "read it with the release that wrote it, or a later one");
     }
@@ -195,20 +190,19 @@ static bool parse_earlier_frees(struct reader *reader)
 
 static bool parse_warning(struct reader *reader)
 {
-    struct trace_facts *facts = &reader->trace.facts;
-    const char *topic = field_word(reader);
-    uint32_t *warning = strcmp(topic, "allocator") == 0     ? &facts->allocator_warning
-                        : strcmp(topic, "descendants") == 0 ? &facts->descendants_warning
-                                                            : &facts->other_warning;
+    const char *name = field_word(reader);
+    enum warning_topic topic = 0;
+    while (topic < WARNING_NOTE && strcmp(name, warning_topic_names[topic]) != 0)
+        topic++;
     const char *text = field_text(reader);
-    *warning = catalog_add_string(reader->trace.catalog, *text ? text : "no cause given");
+    reader_add_warning(reader, topic, *text ? text : "no cause given");
     return true;
 }
 
 static bool parse_end(struct reader *reader)
 {
     const char *name = field_word(reader);
-    for (enum end_reason reason = 0; reason <= END_CUT; reason++) {
+    for (enum end_reason reason = END_DETACHED; reason <= END_CUT; reason++) {
         if (strcmp(name, end_reason_names[reason]) == 0) {
             reader->trace.facts.end_reason = reason;
             reader->trace.facts.end_cause = take_string(reader);
@@ -233,11 +227,25 @@ static bool parse_comment(struct reader *reader)
 }
 
 const struct line_type common_lines[] = {
-    {"c", parse_tick, false},           {"R", parse_resident, false},    {"#R", parse_anonymous, false},
-    {"#F", parse_free_memory, false},   {"#D", parse_children, false},   {"#M", parse_has_mappings, false},
-    {"v", parse_version, false},        {"X", parse_command, false},     {"I", parse_machine, false},
-    {"A", parse_attached, false},       {"S", parse_suppression, false}, {"#H", parse_header, false},
-    {"#P", parse_process, false},       {"#S", parse_sampling, false},   {"#K", parse_mark, false},
-    {"#L", parse_loss, false},          {"#W", parse_warning, false},    {"#E", parse_end, false},
-    {"#U", parse_earlier_frees, false}, {"#", parse_comment, false},     {0},
+    {TAG_TICK, parse_tick, false},
+    {TAG_RESIDENT, parse_resident, false},
+    {TAG_ANONYMOUS, parse_anonymous, false},
+    {TAG_FREE_MEMORY, parse_free_memory, false},
+    {TAG_CHILD_GROWTH, parse_children, false},
+    {TAG_HAS_MAPPINGS, parse_has_mappings, false},
+    {TAG_VERSION, parse_version, false},
+    {TAG_COMMAND, parse_command, false},
+    {TAG_MACHINE, parse_machine, false},
+    {TAG_ATTACHED, parse_attached, false},
+    {TAG_SUPPRESSION, parse_suppression, false},
+    {TAG_HEADER, parse_header, false},
+    {TAG_PROCESS, parse_process, false},
+    {TAG_SAMPLING, parse_sampling, false},
+    {TAG_MARK, parse_mark, false},
+    {TAG_LOST, parse_loss, false},
+    {TAG_WARNING, parse_warning, false},
+    {TAG_END, parse_end, false},
+    {TAG_EARLIER_FREES, parse_earlier_frees, false},
+    {TAG_COMMENT, parse_comment, false},
+    {0},
 };

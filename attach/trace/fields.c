@@ -94,7 +94,7 @@ const char *field_text(struct reader *reader)
 
 const char *field_string(struct reader *reader, bool is_last)
 {
-    if (reader->file_version < 3)
+    if (reader->file_version < HEAPTRACK_FILE_VERSION)
         return is_last ? field_text(reader) : field_word(reader);
     uint64_t length = 0;
     if (!field_number(reader, "string length", UINT64_MAX, &length))

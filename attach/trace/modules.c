@@ -5,13 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_MODULES = 16384, MAX_BUILD_ID = 64, CUT_STACK_IP = 1 };
+enum { MAX_MODULES = 16384, MAX_BUILD_ID = 64 };
 
 void modules_deinit(struct module_state *modules)
 {
     free(modules->loaded.items);
     free(modules->addresses.items);
     free(modules->latest_lists.items);
+    index_deinit(&modules->loss_index);
     index_deinit(&modules->line_index);
     index_deinit(&modules->build_index);
     index_deinit(&modules->segment_index);
@@ -60,13 +61,13 @@ bool modules_parse_module(struct reader *reader)
     if (!name)
         return false;
     modules->generation++;
-    if (strcmp(name, "-") == 0) {
+    if (strcmp(name, MODULE_NAME_FORGET_ALL) == 0) {
         modules->loaded.count = 0;
         modules->list++;
         return true;
     }
     struct loaded_module module = {.path = modules->executable, .start = UINT64_MAX};
-    if (strcmp(name, "x") != 0)
+    if (strcmp(name, MODULE_NAME_EXECUTABLE) != 0)
         module.path = catalog_add_string(reader->trace.catalog, name);
     if (!field_number(reader, "load bias", UINT64_MAX, &module.bias))
         return false;
@@ -113,6 +114,17 @@ static struct symbol_file *open_module(const struct reader *reader, const struct
     return symbol_file_open(reader->options.symbols, &source);
 }
 
+static void warn_of_lost_names(struct reader *reader, const struct loaded_module *module)
+{
+    const char *loss = symbol_file_loss(module->file);
+    uint32_t number;
+    if (!loss || !index_add(&reader->modules.loss_index, key_combine(key_of_text(loss), module->path), &number))
+        return;
+    char *text = xasprintf(SYMBOL_LOSS_FORMAT, catalog_string(reader->trace.catalog, module->path), loss);
+    reader_add_warning(reader, WARNING_NAMES, text);
+    free(text);
+}
+
 static uint32_t name_address(struct reader *reader, struct loaded_module *module, uint64_t ip)
 {
     struct catalog *catalog = reader->trace.catalog;
@@ -121,16 +133,17 @@ static uint32_t name_address(struct reader *reader, struct loaded_module *module
     if (module->path && reader->options.symbols) {
         module->file = module->file ? module->file : open_module(reader, module);
         count = symbol_file_lookup(module->file, ip - module->bias, found, LENGTH_OF(found));
+        warn_of_lost_names(reader, module);
     }
     if (count == 0)
-        found[count++] = (struct symbol_frame){.function = ip == 0 ? STACK_CUT_NAME : NULL};
+        found[count++] = (struct symbol_frame){.function = frame_tag_of(ip) == FRAME_CUT ? STACK_CUT_NAME : NULL};
     for (size_t i = 0; i < count; i++) {
-        struct frame frame = {
+        struct trace_frame frame = {
             .function = catalog_add_string(catalog, found[i].function),
             .file = catalog_add_string(catalog, found[i].file),
             .module = module->path,
             .line = found[i].line,
-            .offset = ip - module->bias,
+            .offset = frame_tag_of(ip) == FRAME_CUT ? 0 : ip - module->bias,
         };
         ARRAY_PUSH(&catalog->frames, frame);
     }
@@ -164,6 +177,6 @@ bool modules_parse_node(struct reader *reader)
     uint32_t parent;
     if (!field_number(reader, "address", UINT64_MAX, &ip) || !field_node(reader, &parent))
         return false;
-    catalog_add_node(reader->trace.catalog, find_address(reader, ip == CUT_STACK_IP ? 0 : ip), parent);
+    catalog_add_node(reader->trace.catalog, find_address(reader, ip ? ip : CUT_STACK_WORD), parent);
     return true;
 }

@@ -4,7 +4,7 @@
 #include "attach/trace/reader.h"
 
 /* Live blocks of one kind that were born in one tick. */
-struct run {
+struct block_run {
     uint32_t birth, older;
     uint64_t count;
 };
@@ -15,7 +15,7 @@ struct profile_state {
     uint32_t first_address;
     ARRAY(struct block) kinds;
     ARRAY(uint32_t) newest_runs; /* By kind, with inferred ages. */
-    ARRAY(struct run) runs;
+    ARRAY(struct block_run) runs;
     uint32_t spare_run;
     uint64_t latest_kind; /* Plus one. */
     struct index module_index;
@@ -37,7 +37,7 @@ struct module_state {
     struct index line_index;
     ARRAY(uint64_t) latest_lists; /* By line_index: the list that a module's line was last in. */
     bool is_relisted;             /* The latest module was in an earlier list, and its build id may follow. */
-    struct index build_index, segment_index, ip_index;
+    struct index build_index, loss_index, segment_index, ip_index;
     ARRAY(uint32_t) addresses; /* By ip_index. */
 };
 
@@ -50,6 +50,7 @@ struct reader {
     struct error *error;
 
     uint64_t line_number, file_version;
+    uint64_t names_warning_count;
     bool has_ended, has_wrong_total, in_command;
     ARRAY(char) partial_line, text;
     uint64_t stored_bytes; /* What the text so far took in its file. */
@@ -121,6 +122,7 @@ const char *field_string(struct reader *reader, bool is_last); /* NULL on error.
 /* Sets the site's stack from the node. */
 bool reader_add_site(struct reader *reader, uint32_t node, struct site site, uint32_t *number);
 void reader_add_build_id(struct reader *reader, uint32_t module, const char *build_id);
+void reader_add_warning(struct reader *reader, enum warning_topic topic, const char *text);
 bool reader_reject_total(struct reader *reader);
 bool reader_reject_as_foreign(struct reader *reader);
 
@@ -128,4 +130,4 @@ bool reader_reject_as_foreign(struct reader *reader);
 bool reader_take_text(struct reader *reader, const char *text, size_t size, struct error *error);
 
 /* Hands the sink the events of the last `count` lines. */
-bool reader_apply(struct reader *reader, const struct event *events, size_t count);
+bool reader_apply(struct reader *reader, const struct trace_event *events, size_t count);

@@ -71,7 +71,7 @@ static bool parse_address(struct reader *reader)
     uint64_t bias =
         index_find(&reader->profile.module_index, module, &number) ? reader->profile.biases.items[number] : 0;
     do {
-        struct frame frame = {.module = module, .offset = ip - bias};
+        struct trace_frame frame = {.module = module, .offset = ip - bias};
         uint64_t line = 0;
         if ((field_is_next(reader) && !field_string_number(reader, &frame.function)) ||
             (field_is_next(reader) && !field_string_number(reader, &frame.file)) ||
@@ -81,7 +81,7 @@ static bool parse_address(struct reader *reader)
         ARRAY_PUSH(&catalog->frames, frame);
         reader->cost += sizeof frame;
     } while (field_is_next(reader));
-    catalog_add_address(catalog, ip, first_frame);
+    catalog_add_address(catalog, ip ? ip : CUT_STACK_WORD, first_frame);
     return true;
 }
 
@@ -123,11 +123,11 @@ static void remember_birth(struct profile_state *profile, uint32_t *newest, uint
     if (!*newest || profile->runs.items[*newest].birth != now) {
         if (!profile->spare_run) {
             profile->spare_run = (uint32_t)profile->runs.count;
-            ARRAY_PUSH(&profile->runs, (struct run){0});
+            ARRAY_PUSH(&profile->runs, (struct block_run){0});
         }
         uint32_t run = profile->spare_run;
         profile->spare_run = profile->runs.items[run].older;
-        profile->runs.items[run] = (struct run){.birth = now, .older = *newest};
+        profile->runs.items[run] = (struct block_run){.birth = now, .older = *newest};
         *newest = run;
     }
     profile->runs.items[*newest].count++;
@@ -138,7 +138,7 @@ static uint32_t recall_birth(struct profile_state *profile, uint32_t *newest, ui
     uint32_t number = *newest;
     if (!number)
         return now;
-    struct run *run = &profile->runs.items[number];
+    struct block_run *run = &profile->runs.items[number];
     if (--run->count == 0) {
         *newest = run->older;
         run->older = profile->spare_run;
@@ -147,27 +147,27 @@ static uint32_t recall_birth(struct profile_state *profile, uint32_t *newest, ui
     return run->birth;
 }
 
-static inline struct event make_event(const struct profile_state *profile, uint32_t now, bool is_free, uint64_t kind,
-                                      uint64_t age, uint64_t flags)
+static inline struct trace_event make_event(const struct profile_state *profile, uint32_t now, bool is_free,
+                                            uint64_t kind, uint64_t age, uint64_t flags)
 {
     if (!is_free)
-        return (struct event){&profile->kinds.items[kind], now, 0};
-    return (struct event){&profile->kinds.items[kind], now - (uint32_t)age,
-                          (flags & (EVENT_TEMPORARY | EVENT_MISSED)) | EVENT_IS_FREE};
+        return (struct trace_event){&profile->kinds.items[kind], now, 0};
+    return (struct trace_event){&profile->kinds.items[kind], now - (uint32_t)age,
+                                (flags & (EVENT_TEMPORARY | EVENT_MISSED)) | EVENT_IS_FREE};
 }
 
 /* heaptrack writes neither ages nor flags. */
-static void infer_details(struct reader *reader, struct event *events, size_t count)
+static void infer_details(struct reader *reader, struct trace_event *events, size_t count)
 {
     struct profile_state *profile = &reader->profile;
     const struct block *latest = profile->latest_kind ? &profile->kinds.items[profile->latest_kind - 1] : NULL;
-    for (struct event *event = events; event < events + count; event++) {
+    for (struct trace_event *event = events; event < events + count; event++) {
         bool is_free = event->flags;
         event->flags |= (uint32_t)(is_free & (event->block == latest)) * EVENT_TEMPORARY;
         latest = is_free ? NULL : event->block;
     }
     profile->latest_kind = latest ? (size_t)(latest - profile->kinds.items) + 1 : 0;
-    for (struct event *event = events; reader->options.infer_ages && event < events + count; event++) {
+    for (struct trace_event *event = events; reader->options.infer_ages && event < events + count; event++) {
         uint32_t *newest = &profile->newest_runs.items[event->block - profile->kinds.items];
         if (event->flags)
             event->birth = recall_birth(profile, newest, event->birth);
@@ -176,7 +176,7 @@ static void infer_details(struct reader *reader, struct event *events, size_t co
     }
 }
 
-static bool apply(struct reader *reader, struct event *events, size_t count)
+static bool apply(struct reader *reader, struct trace_event *events, size_t count)
 {
     if (reader->trace.facts.from_heaptrack)
         infer_details(reader, events, count);
@@ -222,7 +222,7 @@ static inline bool scan_short_number(const char **cursor, uint64_t *number)
 bool profile_read_events(struct reader *reader, const char *end)
 {
     enum { LONGEST_READ = 32, BATCH = 256 };
-    struct event events[BATCH];
+    struct trace_event events[BATCH];
     const char *line = reader->at;
     const struct profile_state *profile = &reader->profile;
     uint32_t now = trace_tick(&reader->trace);
@@ -255,7 +255,7 @@ static bool read_event(struct reader *reader, bool is_free)
         (is_free && (!field_optional_number(reader, "age", trace_tick(&reader->trace), &age) ||
                      !field_optional_number(reader, "flags", UINT64_MAX, &flags))))
         return false;
-    struct event event = make_event(&reader->profile, trace_tick(&reader->trace), is_free, kind, age, flags);
+    struct trace_event event = make_event(&reader->profile, trace_tick(&reader->trace), is_free, kind, age, flags);
     return apply(reader, &event, 1);
 }
 
@@ -281,7 +281,7 @@ static bool read_change(struct reader *reader, bool is_mapping)
     for (size_t i = 0; i < LENGTH_OF(names); i++)
         if (!field_number(reader, names[i], TRACE_MAX_BYTES, &values[i]))
             return false;
-    struct change change = {
+    struct site_change change = {
         .birth = now - (uint32_t)age,
         .allocations = (int64_t)values[0],
         .bytes = (int64_t)values[1],
@@ -316,8 +316,16 @@ static bool parse_mapping_change(struct reader *reader)
 }
 
 const struct line_type profile_lines[] = {
-    {"t", parse_node, false},      {"a", parse_kind, false},       {"#d", parse_change, true},
-    {"+", parse_allocation, true}, {"-", parse_release, true},     {"i", parse_address, false},
-    {"s", parse_string, false},    {"#b", parse_batch_end, false}, {"#m", parse_mapping_change, true},
-    {"#T", parse_thread, false},   {"#B", parse_module, false},    {0},
+    {TAG_NODE, parse_node, false},
+    {TAG_KIND, parse_kind, false},
+    {TAG_CHANGE, parse_change, true},
+    {TAG_ALLOCATION, parse_allocation, true},
+    {TAG_FREE, parse_release, true},
+    {TAG_ADDRESS, parse_address, false},
+    {TAG_STRING, parse_string, false},
+    {TAG_BATCH_END, parse_batch_end, false},
+    {TAG_MAPPING, parse_mapping_change, true},
+    {TAG_THREAD, parse_thread, false},
+    {TAG_BUILD_ID, parse_module, false},
+    {0},
 };

@@ -49,7 +49,7 @@ static void announce(struct reader *reader, bool is_release, uint32_t site, uint
     reader->sink.raw_event(reader->sink.context, &raw->event);
 }
 
-static bool change_mapping(struct reader *reader, const struct mapping_origin *origin, struct change *change)
+static bool change_mapping(struct reader *reader, const struct mapping_origin *origin, struct site_change *change)
 {
     struct site site = {
         .thread = origin->thread, .is_mapping = true, .protection = origin->protection, .map_flags = origin->flags};
@@ -61,7 +61,7 @@ static bool change_mapping(struct reader *reader, const struct mapping_origin *o
 static void release_mapping(void *context, const struct mapping_origin *origin, uint64_t bytes, bool last)
 {
     struct reader *reader = context;
-    struct change change = {.frees = last, .freed = (int64_t)bytes};
+    struct site_change change = {.frees = last, .freed = (int64_t)bytes};
     if (change_mapping(reader, origin, &change))
         announce(reader, true, change.site, bytes);
     else
@@ -139,7 +139,7 @@ static bool count_free(struct reader *reader, struct live_block live, unsigned f
         block.bytes = (int64_t)weight_bytes((uint64_t)kind->size, raw->ledger.sample_interval);
     kind->site = raw->spare_kind;
     raw->spare_kind = live.kind;
-    return reader_apply(reader, &(struct event){&block, live.birth, flags | EVENT_IS_FREE}, 1);
+    return reader_apply(reader, &(struct trace_event){&block, live.birth, flags | EVENT_IS_FREE}, 1);
 }
 
 static bool parse_allocation(struct reader *reader)
@@ -163,7 +163,7 @@ static bool parse_allocation(struct reader *reader)
         !count_free(reader, missed, EVENT_MISSED))
         return false;
     announce(reader, false, block.site, size);
-    return reader_apply(reader, &(struct event){&block, now, 0}, 1);
+    return reader_apply(reader, &(struct trace_event){&block, now, 0}, 1);
 }
 
 static bool parse_release(struct reader *reader)
@@ -203,7 +203,7 @@ static bool parse_mapping(struct reader *reader)
         .protection = (uint32_t)protection,
         .flags = (uint32_t)flags,
     };
-    struct change change = {.allocations = 1, .bytes = (int64_t)length};
+    struct site_change change = {.allocations = 1, .bytes = (int64_t)length};
     if (!mappings_add(raw->mappings, raw->event.address, length, &origin))
         return true;
     if (raw->mappings_failed || !change_mapping(reader, &origin, &change))
@@ -240,16 +240,16 @@ static bool parse_clock(struct reader *reader)
 }
 
 const struct line_type raw_lines[] = {
-    {"+", parse_allocation, true},
-    {"-", parse_release, true},
-    {"t", modules_parse_node, false},
-    {"#m", parse_mapping, true},
-    {"#u", parse_unmapping, true},
-    {"m", modules_parse_module, false},
-    {"x", modules_parse_executable, false},
-    {"#B", modules_parse_build_id, false},
-    {"#T", parse_thread, false},
-    {"#C", parse_clock, false},
+    {TAG_ALLOCATION, parse_allocation, true},
+    {TAG_FREE, parse_release, true},
+    {TAG_NODE, modules_parse_node, false},
+    {TAG_MAPPING, parse_mapping, true},
+    {TAG_UNMAPPING, parse_unmapping, true},
+    {TAG_MODULE, modules_parse_module, false},
+    {TAG_EXECUTABLE, modules_parse_executable, false},
+    {TAG_BUILD_ID, modules_parse_build_id, false},
+    {TAG_THREAD, parse_thread, false},
+    {TAG_CLOCK, parse_clock, false},
     {0},
 };
 

@@ -24,13 +24,13 @@ struct reader *reader_create(struct catalog *catalog, const struct reader_option
     reader->sink = *sink;
     reader->options = *options;
     reader->trace.catalog = catalog;
-    reader->trace.facts = (struct trace_facts){.from_heaptrack = true, .page_size = 4096, .end_reason = END_CUT};
+    reader->trace.facts = (struct trace_facts){.kind = TRACE_UNDECIDED, .from_heaptrack = true, .page_size = 4096};
     reader->first_node = (uint32_t)catalog->nodes.count - 1;
     reader->profile.first_address = (uint32_t)catalog->addresses.count - 1;
     ARRAY_PUSH(&reader->trace.ticks, 0);
     ARRAY_PUSH(&reader->profile.strings, 0);
     ARRAY_PUSH(&reader->profile.threads, 0);
-    ARRAY_PUSH(&reader->profile.runs, (struct run){0});
+    ARRAY_PUSH(&reader->profile.runs, (struct block_run){0});
     return reader;
 }
 
@@ -91,7 +91,21 @@ void reader_add_build_id(struct reader *reader, uint32_t module, const char *bui
 {
     struct catalog *catalog = reader->trace.catalog;
     if (*build_id)
-        ARRAY_PUSH(&catalog->modules, (struct module){module, catalog_add_string(catalog, build_id)});
+        ARRAY_PUSH(&catalog->modules, (struct catalog_module){module, catalog_add_string(catalog, build_id)});
+}
+
+void reader_add_warning(struct reader *reader, enum warning_topic topic, const char *text)
+{
+    struct catalog *catalog = reader->trace.catalog;
+    uint32_t *warning = &reader->trace.facts.warnings[topic];
+    if (topic != WARNING_NAMES || reader->names_warning_count++ == 0) {
+        *warning = catalog_add_string(catalog, text);
+    } else if (reader->names_warning_count == 2) {
+        /* A raw trace from another machine lacks every one of its modules. */
+        char *several = xasprintf("%s (other modules lack names too)", catalog_string(catalog, *warning));
+        *warning = catalog_add_string(catalog, several);
+        free(several);
+    }
 }
 
 bool reader_reject_total(struct reader *reader)
@@ -100,7 +114,7 @@ bool reader_reject_total(struct reader *reader)
     return error_set(reader->error, "it frees more than was allocated, or makes a total impossibly large");
 }
 
-bool reader_apply(struct reader *reader, const struct event *events, size_t count)
+bool reader_apply(struct reader *reader, const struct trace_event *events, size_t count)
 {
     size_t left = count - reader->sink.apply(reader->sink.context, events, count);
     if (left == 0)
@@ -117,6 +131,10 @@ static const struct line_type *find_type(const struct line_type *types, const ch
     return NULL;
 }
 
+/* heaptrack's traces do not state their kind, which shows in the first of these lines. */
+#define RAW_TAGS TAG_EXECUTABLE TAG_MODULE TAG_NODE
+#define PROFILE_TAGS TAG_STRING TAG_ADDRESS TAG_KIND TAG_ALLOCATION TAG_FREE
+
 /* Moves the cursor past the line's tag. */
 static const struct line_type *take_type(struct reader *reader)
 {
@@ -126,8 +144,8 @@ static const struct line_type *take_type(struct reader *reader)
         return NULL;
     reader->at += length;
     enum trace_kind *kind = &reader->trace.facts.kind;
-    if (*kind == TRACE_UNDECIDED && tag[0] && strchr("xmtsia+-", tag[0]))
-        *kind = strchr("xmt", tag[0]) ? TRACE_RAW : TRACE_PROFILE;
+    if (*kind == TRACE_UNDECIDED && tag[0] && strchr(RAW_TAGS PROFILE_TAGS, tag[0]))
+        *kind = strchr(RAW_TAGS, tag[0]) ? TRACE_RAW : TRACE_PROFILE;
     const struct line_type *type = NULL;
     if (*kind != TRACE_UNDECIDED)
         type = find_type(*kind == TRACE_RAW ? raw_lines : profile_lines, tag, length);
@@ -139,10 +157,11 @@ static bool continues_command(const struct reader *reader)
 {
     const char *line = reader->at, *fields = line + 1;
     uint64_t number;
-    if (!reader->in_command || (*line == 'A' && (*fields == '\n' || *fields == '\r')) ||
-        strncmp(line, "S leak:", 7) == 0)
+    if (!reader->in_command || (*line == TAG_ATTACHED[0] && (*fields == '\n' || *fields == '\r')) ||
+        strncmp(line, TAG_SUPPRESSION " leak:", strlen(TAG_SUPPRESSION " leak:")) == 0)
         return false;
-    return *line == '#' || !(reader->file_version < 3 ? *fields == ' ' : scan_number(&fields, &number));
+    return *line == '#' ||
+           !(reader->file_version < HEAPTRACK_FILE_VERSION ? *fields == ' ' : scan_number(&fields, &number));
 }
 
 static bool parse_line(struct reader *reader, bool *is_event)
@@ -152,18 +171,19 @@ static bool parse_line(struct reader *reader, bool *is_event)
     const char *line = reader->at;
     if (((uint8_t)*line <= ' ' && line[strspn(line, " \t\r")] == '\n') || continues_command(reader))
         return true;
-    if (!reader->file_version && *line != 'v')
+    if (!reader->file_version && *line != TAG_VERSION[0])
         return *line == '#' || reader_reject_as_foreign(reader);
     const struct line_type *type = take_type(reader);
     if (!type && !reader->file_version)
         return reader_reject_as_foreign(reader);
-    if (!type && *line == 's' && reader->trace.facts.kind == TRACE_RAW && !reader->trace.facts.from_heaptrack) {
+    if (!type && *line == TAG_STRING[0] && reader->trace.facts.kind == TRACE_RAW &&
+        !reader->trace.facts.from_heaptrack) {
         error_set(reader->error, "this raw trace has been through heaptrack_interpret");
         return error_set_remedy(reader->error, "give heapattach the raw trace itself");
     }
     if (!type)
         return *line == '#' || error_set(reader->error, "no line of a trace begins like this one");
-    if (reader->has_ended && strcmp(type->tag, "#") != 0 && strcmp(type->tag, "v") != 0)
+    if (reader->has_ended && strcmp(type->tag, TAG_COMMENT) != 0 && strcmp(type->tag, TAG_VERSION) != 0)
         return error_set(reader->error, "the trace goes on after its '#E' line");
     *is_event = type->is_event;
     reader->in_command = false;
@@ -260,8 +280,8 @@ static bool last_line_may_be_whole(const struct reader *reader)
     if (reader->partial_line.count == 0)
         return false;
     if (reader->trace.facts.from_heaptrack)
-        return (*line != '+' && *line != '-') || reader->profile.kinds.count <= 16;
-    return reader->partial_line.count > 1 && memcmp(line, "#E", 2) == 0;
+        return (*line != TAG_ALLOCATION[0] && *line != TAG_FREE[0]) || reader->profile.kinds.count <= 16;
+    return reader->partial_line.count > 1 && memcmp(line, TAG_END, strlen(TAG_END)) == 0;
 }
 
 bool reader_finish(struct reader *reader, bool is_cut, struct error *error)
@@ -272,9 +292,7 @@ bool reader_finish(struct reader *reader, bool is_cut, struct error *error)
         *error = (struct error){0};
         is_cut = true;
     }
-    if (!reader->file_version)
-        return error_set(error, is_cut ? "it is cut off before its first line" : "it is empty");
-    if (is_cut)
+    if (is_cut || reader->trace.facts.end_reason == END_STILL_RECORDING)
         reader->trace.facts.end_reason = END_CUT;
-    return true;
+    return reader->file_version || error_set(error, is_cut ? "it is cut off before its first line" : "it is empty");
 }

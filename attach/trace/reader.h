@@ -28,7 +28,8 @@ bool reader_feed(struct reader *reader, const char *text, size_t size, struct er
 /* Feeds one piece of an input. `at_end` says that there was none, for now. */
 bool reader_pull(struct reader *reader, struct input *input, bool *at_end, struct error *error);
 
-/* No more will come. `is_cut` says that the text's container ended early. */
+/* No more will come, so a trace that is still recording becomes cut. `is_cut` says that the text's container ended
+ * early. */
 bool reader_finish(struct reader *reader, bool is_cut, struct error *error);
 
 /* Visits the blocks that are live now. Only raw traces have any to show. */

@@ -4,12 +4,6 @@
 #include "attach/trace/catalog.h"
 #include "track/call.h"
 
-enum trace_kind { TRACE_UNDECIDED, TRACE_PROFILE, TRACE_SUMMARY, TRACE_RAW };
-enum end_reason { END_DETACHED, END_EXITED, END_DIED, END_EXEC, END_LIMIT, END_CUT };
-
-extern const char *const trace_kind_names[TRACE_RAW + 1];
-extern const char *const end_reason_names[END_CUT + 1];
-
 /* No block or live total is larger, and no sum is larger than TRACE_MAX_TOTAL. */
 #define TRACE_MAX_BYTES ((INT64_C(1) << 55) - 1)
 #define TRACE_MAX_TOTAL (INT64_C(1) << 61)
@@ -26,9 +20,7 @@ struct trace_facts {
     uint64_t lost_events, earlier_frees;
     enum end_reason end_reason;
     uint32_t end_cause;
-    uint32_t allocator_warning;   /* Why part of the heap was not seen. */
-    uint32_t descendants_warning; /* Which descendants should have had a trace, and have none. */
-    uint32_t other_warning;
+    uint32_t warnings[WARNING_TOPIC_COUNT];
 };
 
 /* What the recorder has measured of the process from outside, in bytes. */
@@ -51,17 +43,21 @@ struct block {
     uint32_t site, count;
 };
 
-/* The first two have the values that a profile gives them. */
-enum event_flags { EVENT_TEMPORARY = 1, EVENT_MISSED = 2, EVENT_ON_OTHER_THREAD = 4, EVENT_IS_FREE = 8 };
+enum event_flags {
+    EVENT_TEMPORARY = FREE_IS_TEMPORARY,
+    EVENT_MISSED = FREE_WAS_MISSED,
+    EVENT_ON_OTHER_THREAD = 4,
+    EVENT_IS_FREE = 8
+};
 
 /* An allocation, which has no flags, or a free. */
-struct event {
+struct trace_event {
     const struct block *block;
     uint32_t birth, flags;
 };
 
 /* What happened to the blocks that one site allocated in the tick `birth`. */
-struct change {
+struct site_change {
     uint32_t site, birth;
     int64_t allocations, bytes, frees, freed, temporary, missed, other_thread;
 };
@@ -113,8 +109,8 @@ static inline bool trace_is_complete(const struct trace_facts *facts)
 struct trace_sink {
     void *context;
     void (*add_site)(void *context, const struct site *site);
-    size_t (*apply)(void *context, const struct event *events, size_t count); /* Returns how many it accepted. */
-    bool (*change)(void *context, const struct change *change);
+    size_t (*apply)(void *context, const struct trace_event *events, size_t count); /* Returns how many it accepted. */
+    bool (*change)(void *context, const struct site_change *change);
     void (*settle)(void *context); /* The changes so far add up to a state that the heap really had. */
     void (*tick)(void *context);   /* A new one has begun. */
     void (*mark)(void *context, const char *label);

@@ -45,9 +45,15 @@ struct change *changes_for(struct changes *changes, struct change_origin origin)
 
 void change_write(struct fd_writer *out, struct change_origin origin, uint32_t tick, const struct change *change)
 {
-    fd_writer_line(out, "#d %x %x %x %x %x %x %x %x %x", (uint64_t)origin.node, (uint64_t)origin.thread,
-                   (uint64_t)(tick - origin.tick), change->allocations, change->bytes, change->frees, change->freed,
-                   change->temporary, change->missed);
+    trace_write_change(out, &(struct change_fields){.node = origin.node,
+                                                    .thread = origin.thread,
+                                                    .age = tick - origin.tick,
+                                                    .allocations = change->allocations,
+                                                    .bytes = change->bytes,
+                                                    .frees = change->frees,
+                                                    .freed = change->freed,
+                                                    .temporary = change->temporary,
+                                                    .missed = change->missed});
 }
 
 static void write_batch(struct changes *changes, struct fd_writer *out, uint32_t tick, bool after_peak)
@@ -63,7 +69,7 @@ static void write_batch(struct changes *changes, struct fd_writer *out, uint32_t
         }
     }
     if (!is_empty)
-        fd_writer_line(out, "#b");
+        trace_write_tag(out, TAG_BATCH_END);
 }
 
 void changes_write(struct changes *changes, struct fd_writer *out, uint32_t tick, uint64_t live_bytes)

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "attach/base/memory.h"
-#include "track/fd_writer.h"
 #include "track/table.h"
+#include "track/trace_lines.h"
 
 /* The fields of a #d line. */
 struct change {

@@ -49,7 +49,7 @@ void event_lines_write(struct event_lines *lines, struct kinds *kinds, struct fd
         for (const struct held_line *stop = end - next > LINES_AT_ONCE ? next + LINES_AT_ONCE : end; next < stop;) {
             const struct held_line line = *next++;
             struct kind *kind = &all[line.kind];
-            out[0] = line.is_free ? '-' : '+';
+            out[0] = line.is_free ? TAG_FREE[0] : TAG_ALLOCATION[0];
             out[1] = ' ';
             memcpy(out + 2, kind->number, sizeof kind->number);
             out += 2 + kind->number_length;

@@ -5,8 +5,9 @@
 #pragma once
 
 #include "attach/write/kinds.h"
+#include "track/trace_format.h"
 
-enum { FREE_IS_TEMPORARY = 1, FREE_WAS_MISSED = 2, MAX_HELD_LINES = 1 << 17 };
+enum { MAX_HELD_LINES = 1 << 17 };
 
 /* All zeroes is an empty set. */
 struct event_lines {

@@ -1,7 +1,7 @@
 #include "attach/write/namer.h"
 
 #include "attach/base/memory.h"
-#include "track/unwind.h"
+#include "track/trace_lines.h"
 
 #include <stdlib.h>
 #include <uthash.h>
@@ -9,6 +9,7 @@
 struct string {
     uint64_t number;
     const struct located_module *module; /* That the latest #B line for this path described. */
+    const char *loss;                    /* That the latest warning for this path gave. */
     UT_hash_handle hh;
 };
 
@@ -45,7 +46,7 @@ static struct string *intern(struct namer *namer, const char *text)
         string = xcalloc(1, sizeof *string);
         HASH_ADD_KEYPTR(hh, namer->strings, text, length, string);
         string->number = HASH_COUNT(namer->strings);
-        fd_writer_line(namer->out, "s %S", text);
+        trace_write_string(namer->out, TAG_STRING, text);
     }
     return string;
 }
@@ -62,32 +63,43 @@ static uint64_t describe_module(struct namer *namer, const struct located_module
         return 0;
     struct string *path = intern(namer, module->path);
     if (path->module != located)
-        fd_writer_line(namer->out, module->build_id_size ? "#B %x %x %b" : "#B %x %x", path->number,
-                       module->layout.bias, module->build_id, (size_t)module->build_id_size);
+        trace_write_module_place(namer->out, path->number, module);
     path->module = located;
     return path->number;
 }
 
+static void warn_of_lost_names(struct namer *namer, const struct located_module *located)
+{
+    const char *loss = symbol_file_loss(located->symbols);
+    struct string *path = loss && located->module.path[0] ? intern(namer, located->module.path) : NULL;
+    if (!path || path->loss == loss)
+        return;
+    path->loss = loss;
+    char *text = xasprintf(SYMBOL_LOSS_FORMAT, located->module.path, loss);
+    trace_write_warning(namer->out, WARNING_NAMES, text);
+    free(text);
+}
+
 void namer_define(struct namer *namer, struct code_address address)
 {
-    if (address.ip == CUT_STACK_IP - 1) {
-        fd_writer_line(namer->out, "i 0 0 %x", number_of(namer, "[stack cut]"));
+    if (frame_tag_of(address.ip) == FRAME_CUT) {
+        trace_write_address(namer->out, 0, 0, &(struct frame_fields){.function = number_of(namer, STACK_CUT_NAME)}, 1);
         return;
     }
-    struct symbol_frame frames[SYMBOL_MAX_FRAMES];
-    char fields[LENGTH_OF(frames) * 3 * 17 + 8], *end = fields;
+    struct symbol_frame frames[MAX_FRAMES_PER_ADDRESS];
+    struct frame_fields fields[MAX_FRAMES_PER_ADDRESS];
     uint64_t module = 0;
     size_t count = 0;
     if (address.module) {
         module = describe_module(namer, address.module);
         count = symbol_file_lookup(address.module->symbols, address.ip - address.module->module.layout.bias, frames,
                                    LENGTH_OF(frames));
+        warn_of_lost_names(namer, address.module);
     }
     for (size_t i = 0; i < count; i++) {
-        end = put_field(end, number_of(namer, frames[i].function));
-        if (frames[i].file || count > 1)
-            end = put_field(put_field(end, number_of(namer, frames[i].file)), frames[i].line);
+        fields[i].function = number_of(namer, frames[i].function);
+        fields[i].file = number_of(namer, frames[i].file);
+        fields[i].line = frames[i].line;
     }
-    *end = '\0';
-    fd_writer_line(namer->out, "i %x %x%s", address.ip, module, fields);
+    trace_write_address(namer->out, address.ip, module, fields, count);
 }

@@ -36,8 +36,9 @@ __attribute__((noinline)) static uint32_t define_kind(struct profile_writer *wri
 {
     uint32_t thread = thread_in_slot(&writer->threads, event->slot)->name;
     if (!writer->settings.is_summary)
-        fd_writer_line(writer->out, writer->settings.sample_interval ? "a %x %x %x %x %x" : "a %x %x %x", weight.bytes,
-                       (uint64_t)event->node, (uint64_t)thread, event->size, weight.count);
+        trace_write_kind(writer->out,
+                         &(struct kind_fields){weight.bytes, event->node, thread, event->size, weight.count},
+                         writer->settings.sample_interval);
     return kinds_add(
         &writer->kinds,
         (struct kind){.bytes = weight.bytes, .count = weight.count, .node = event->node, .thread = thread, .key = key});
@@ -103,9 +104,15 @@ ALWAYS_INLINE void release(struct profile_writer *writer, const struct event *ev
 static void write_mapping_change(struct profile_writer *writer, const struct mapping_origin *origin,
                                  struct change change)
 {
-    fd_writer_line(writer->out, "#m %x %x %x %x %x %x %x %x %x", (uint64_t)origin->node, (uint64_t)origin->thread,
-                   (uint64_t)(writer->tick - origin->tick), change.allocations, change.bytes, change.frees,
-                   change.freed, (uint64_t)origin->protection, (uint64_t)origin->flags);
+    trace_write_mapping_change(writer->out, &(struct change_fields){.node = origin->node,
+                                                                    .thread = origin->thread,
+                                                                    .age = writer->tick - origin->tick,
+                                                                    .allocations = change.allocations,
+                                                                    .bytes = change.bytes,
+                                                                    .frees = change.frees,
+                                                                    .freed = change.freed,
+                                                                    .protection = origin->protection,
+                                                                    .flags = origin->flags});
 }
 
 static void release_mapping(void *writer, const struct mapping_origin *origin, uint64_t bytes, bool last)
@@ -169,11 +176,7 @@ static void sum_events(struct sink *sink, const struct event *events, size_t cou
 
 static void write_node(struct fd_writer *out, struct node node)
 {
-    char *line = fd_writer_reserve(out, MAX_SHORT_LINE);
-    *line = 't';
-    line = put_field(put_field(line + 1, node.address), node.parent);
-    *line = '\n';
-    out->cursor = line + 1;
+    trace_write_node(out, node.address, node.parent);
 }
 
 static void define_node(struct sink *sink, uint64_t ip, uint32_t parent)
@@ -210,7 +213,7 @@ static void end_tick(struct sink *sink)
     event_lines_write(&writer->lines, &writer->kinds, writer->out);
     changes_write(&writer->changes, writer->out, writer->tick, writer->totals.live_bytes);
     if (writer->older_frees)
-        fd_writer_line(writer->out, "#U %x", writer->older_frees);
+        trace_write_number(writer->out, TAG_EARLIER_FREES, writer->older_frees);
     writer->older_frees = 0;
     writer->tick++;
 }
@@ -275,6 +278,6 @@ void profile_writer_snapshot(struct profile_writer *writer, struct fd_writer *ou
         write_node(out, (struct node){writer->nodes.items[i].address, numbers[writer->nodes.items[i].parent]});
     }
     kinds_write_totals(&writer->kinds, out, numbers);
-    fd_writer_line(out, "#b");
+    trace_write_tag(out, TAG_BATCH_END);
     free(numbers);
 }

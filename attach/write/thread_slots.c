@@ -1,6 +1,7 @@
 #include "attach/write/thread_slots.h"
 
 #include "attach/base/index.h"
+#include "track/trace_lines.h"
 
 #include <stdlib.h>
 
@@ -18,7 +19,7 @@ static uint32_t number_of_name(struct thread_slots *slots, const char *name, str
     struct table_entry *number = xchecked(table_insert(&slots->names, key_of_text(name) | 1, &added));
     if (added) {
         number->value = slots->names.count;
-        fd_writer_line(out, "#T %t", name);
+        trace_write_text(out, TAG_THREAD, name);
     }
     return (uint32_t)number->value;
 }

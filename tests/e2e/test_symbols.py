@@ -156,12 +156,12 @@ def test_a_module_of_another_build_gives_no_names():
     assert lookup(program, address, build_id="ab" * 20) == [[]]
 
 
-def test_a_module_overwritten_while_open_gives_no_names(spawn):
+def test_names_survive_a_module_that_is_overwritten_after_it_was_read(spawn):
     program, [address] = copy_of()
     reader = spawn(SYMBOLIZE, program)
     assert "restock" in reader.ask(f"{address:x}")
     program.write_bytes(b"")
-    assert reader.ask(f"{address:x}") == ""
+    assert "restock" in reader.ask(f"{address:x}")
 
 
 def test_links_resolve_inside_the_root_and_never_leave_it():

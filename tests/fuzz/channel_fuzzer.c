@@ -100,7 +100,7 @@ static void record(char *script, enum trace_kind kind, uint64_t sample_interval,
     fd_writer_flush(&journal->out);
 
     const char *failure = play(script, journal, channel);
-    journal_end(journal, failure ? "cut" : "detached", failure);
+    journal_end(journal, failure ? END_CUT : END_DETACHED, failure);
     scribe_finish(scribe);
     scribe_destroy(scribe);
     profile_writer_destroy(profile);

@@ -20,7 +20,7 @@ void memory_lines_deinit(struct memory_lines *lines)
 static void write_children_bytes(struct memory_lines *lines, uint64_t bytes)
 {
     if (bytes != lines->children_bytes)
-        fd_writer_line(&lines->journal->out, "#D %x", bytes);
+        trace_write_number(&lines->journal->out, TAG_CHILD_GROWTH, bytes);
     lines->children_bytes = bytes;
 }
 
@@ -55,5 +55,5 @@ void memory_lines_write_edge(struct memory_lines *lines)
     uint64_t bytes;
     write_children(lines, true);
     if (glibc_arenas_measure_free(&lines->arenas, is_quiet, lines->journal, &bytes))
-        fd_writer_line(&lines->journal->out, "#F %x", bytes);
+        trace_write_number(&lines->journal->out, TAG_FREE_MEMORY, bytes);
 }

@@ -124,7 +124,7 @@ static bool warn_of_children(struct session *session, struct tracing *tracing)
 {
     if (session->context->options->settings.children || !has_had_children(session))
         return false;
-    tracing_warn(tracing, "children", MESSAGE_CHILDREN_NOT_RECORDED);
+    tracing_warn(tracing, WARNING_CHILDREN, MESSAGE_CHILDREN_NOT_RECORDED);
     return true;
 }
 
@@ -161,15 +161,18 @@ static struct ending observe_ending(struct session *session, struct ending other
     session->outcome.has_execed = state == PROCESS_EXECED;
     if (state == PROCESS_RUNNING)
         return otherwise;
-    return (struct ending){state == PROCESS_EXECED ? "exec" : session->channel->exiting ? "exited" : "died", NULL};
+    return (struct ending){state == PROCESS_EXECED     ? END_EXEC
+                           : session->channel->exiting ? END_EXITED
+                                                       : END_DIED,
+                           NULL};
 }
 
 static struct ending trace_until_end(struct session *session, struct tracing *tracing)
 {
     struct ending ending = {0};
-    for (uint64_t next_check = 0; !ending.reason;) {
+    for (uint64_t next_check = 0; ending.reason == END_STILL_RECORDING;) {
         ending = tracing_step(tracing);
-        if (!ending.reason && (clock_now() >= next_check || session->is_stopping)) {
+        if (ending.reason == END_STILL_RECORDING && (clock_now() >= next_check || session->is_stopping)) {
             next_check = clock_now() + CHECK_INTERVAL;
             ending = observe_ending(session, serve_requests(session, tracing));
         }
@@ -192,7 +195,7 @@ static void explain_ending(const struct session *session, struct ending ending)
     const struct process *process = &session->setup.process;
     if (session->outcome.has_execed && !session->context->options->settings.children)
         message_ran_another_program(session->remarks, process);
-    else if (strcmp(ending.reason, "died") == 0)
+    else if (ending.reason == END_DIED)
         message_died(session->remarks, process);
 }
 
@@ -202,7 +205,7 @@ static void warn_of_missed_descendants(struct session *session, struct tracing *
     TEMP_FAILURE_RETRY(sem_wait(&session->may_close));
     char *text = session->missed_descendants ? message_missed_descendants(session->missed_descendants) : NULL;
     if (text)
-        tracing_warn(tracing, "descendants", text);
+        tracing_warn(tracing, WARNING_DESCENDANTS, text);
     free(text);
 }
 
@@ -226,7 +229,7 @@ static void record(struct session *session, const char *blind_spots)
         .large_children = &session->large_children,
     });
     if (blind_spots)
-        tracing_warn(tracing, "allocator", blind_spots);
+        tracing_warn(tracing, WARNING_ALLOCATOR, blind_spots);
     bool has_warned_of_children = warn_of_children(session, tracing);
     fflush(session->remarks);
     session->warnings = xstrdup(session->outcome.remarks);
@@ -333,7 +336,7 @@ void session_close(struct session *session, size_t missed_descendants)
 void session_stop(struct session *session, struct ending ending)
 {
     pthread_mutex_lock(&session->lock);
-    if (!session->requested_ending.reason)
+    if (session->requested_ending.reason == END_STILL_RECORDING)
         session->requested_ending = ending;
     pthread_mutex_unlock(&session->lock);
     session->is_stopping = true;
