@@ -1,6 +1,7 @@
 #include "inject/api.h"
 
 #include "heapattach.h"
+#include "inject/api_link.h"
 #include "inject/blocks.h"
 #include "inject/session.h"
 
@@ -44,15 +45,9 @@ void heapattach_report_free(const void *block)
     report_free(block, CALLER_REGISTERS().ip);
 }
 
-void api_connect(const struct object *object, bool connected)
+void api_install(void)
 {
     static const struct heapattach_calls calls = {heapattach_mark, heapattach_report_alloc, heapattach_report_realloc,
                                                   heapattach_report_free};
-    size_t size;
-    const int32_t *distance = object_find_note(object, HEAPATTACH_NOTE_NAME, HEAPATTACH_NOTE_TYPE, &size);
-    if (!distance || size != sizeof *distance)
-        return;
-    uintptr_t pointer = (uintptr_t)distance + (uintptr_t)*distance;
-    if (object_find_header(object, PT_LOAD, pointer) && address_is_writable(pointer))
-        *(const struct heapattach_calls *_Atomic *)pointer = connected ? &calls : NULL;
+    api_link_use(&calls);
 }

@@ -34,8 +34,10 @@ void allocator_code_remove(uintptr_t start)
 
 static void route(struct binding *binding)
 {
-    if (binding->function)
-        binding->entry = current_hooks ? current_hooks[binding->function->shape] : (void *)binding->real;
+    if (!binding->function)
+        return;
+    void *hook = current_hooks ? current_hooks[binding->function->shape] : NULL;
+    binding->entry = hook ? hook : (void *)binding->real;
 }
 
 void bindings_route(void *const hooks[SHAPE_COUNT])

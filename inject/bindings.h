@@ -34,10 +34,21 @@ extern struct allocator_code {
 
 #pragma GCC visibility pop
 
-/* PLAIN_STUBS or more if the shape has no plain stub. */
+/* PLAIN_STUBS if the shape has no plain stub. */
 static inline size_t plain_stub_index(enum shape shape)
 {
-    return (size_t)shape - SHAPE_REALLOCATE_SIX;
+    switch (shape) {
+    case SHAPE_REALLOCATE_SIX:
+    case SHAPE_MMAP:
+    case SHAPE_MMAP64:
+        return (size_t)shape - SHAPE_REALLOCATE_SIX;
+    case SHAPE_SYSCALL:
+        return SYSCALL_STUB;
+    case SHAPE_CLONE:
+        return CLONE_STUB;
+    default:
+        return PLAIN_STUBS;
+    }
 }
 
 /* A call from there is made on behalf of one that has been recorded already. */
@@ -63,5 +74,5 @@ bool binding_exists_for(const char *name);
 
 uintptr_t binding_stub(const struct binding *binding);
 
-/* Points all bindings at the hooks for their shapes, or with NULL straight at the real functions. */
+/* Points all bindings at the hooks for their shapes, or straight at the real functions where there is none. */
 void bindings_route(void *const hooks[SHAPE_COUNT]);

@@ -1,4 +1,6 @@
 /* The ways in which the library is told to begin: by the command through ptrace, or by its environment. */
+#include "inject/environment.h"
+#include "inject/lifecycle.h"
 #include "inject/objects.h"
 #include "inject/output.h"
 #include "inject/session.h"
@@ -11,56 +13,30 @@
 #include <string.h>
 #include <sys/auxv.h>
 
+/* The command has judged the filters of the thread that it borrowed. */
+static long stop_for_command(void)
+{
+    bool were_barred = atomic_exchange(&system_calls_are_barred, false);
+    long result = lifecycle_stop();
+    if (were_barred)
+        system_calls_are_barred = true;
+    return result;
+}
+
 __attribute__((visibility("default"))) long heapattach_control(long version, long operation)
 {
     if (version != CONTROL_VERSION)
         return -EPROTO;
     switch (operation) {
     case CONTROL_OPEN:
-        return session_open();
+        return lifecycle_open();
     case CONTROL_START:
-        return session_start((struct patch_choices){0}, false);
+        return lifecycle_start(false);
     case CONTROL_STOP:
-        return session_stop();
+        return stop_for_command();
     default:
         return -EPROTO;
     }
-}
-
-/* getenv() does not work yet in a constructor that runs before libc's. */
-static char **find_variable(char **environment, const char *name)
-{
-    size_t length = strlen(name);
-    for (; *environment; environment++)
-        if (strncmp(*environment, name, length) == 0 && (*environment)[length] == '=')
-            return environment;
-    return NULL;
-}
-
-static char *variable_value(char **environment, const char *name)
-{
-    char **variable = find_variable(environment, name);
-    return variable ? *variable + strlen(name) + 1 : NULL;
-}
-
-static void remove_variable(char **environment, const char *name)
-{
-    for (char **variable = find_variable(environment, name); variable && *variable; variable++)
-        variable[0] = variable[1];
-}
-
-static void restore_environment(char **environment)
-{
-    char *original = variable_value(environment, RESTORE_VARIABLE),
-         **preload = find_variable(environment, "LD_PRELOAD");
-    if (!original || !preload)
-        return;
-    if (*original)
-        *preload = original;
-    else
-        remove_variable(environment, "LD_PRELOAD");
-    remove_variable(environment, RESTORE_VARIABLE);
-    remove_variable(environment, LOBBY_VARIABLE);
 }
 
 static void visit_lobby(const char *path)
@@ -77,7 +53,7 @@ static void visit_lobby(const char *path)
     struct lobby *lobby = pages_map_file((int)fd, sizeof *lobby);
     SYSCALL(SYS_close, fd);
     if (lobby)
-        session_start_through(lobby);
+        lifecycle_start_through(lobby);
 }
 
 /* The loader lists what it loads at start-up before itself, or among the program's dependencies. */
@@ -89,11 +65,8 @@ static bool was_loaded_at_start(void)
     return map && map->l_ld == _DYNAMIC;
 }
 
-static void record_alone(char **environment, const char *output)
+static void record_alone(const char *output)
 {
-    /* In a child, the descriptor could be a file of the program's own. At best two traces would be mixed. */
-    if (output_is_descriptor(output))
-        remove_variable(environment, OUTPUT_VARIABLE);
     long result = standalone_start(output, true);
     if (result < 0)
         output_explain_failure(output, (int)-result);
@@ -105,13 +78,12 @@ __attribute__((constructor)) static void begin(int argc, char **argv, char **env
     /* The environment of a set-user-ID program is its caller's, who must not choose the files that it writes. */
     if (!was_loaded_at_start() || getauxval(AT_SECURE))
         return;
-    const char *lobby = variable_value(environment, LOBBY_VARIABLE);
-    const char *output = variable_value(environment, OUTPUT_VARIABLE);
-    restore_environment(environment);
+    const char *lobby = environment_take_lobby(environment);
+    const char *output = lobby ? NULL : environment_take_output(environment);
     if (lobby)
         visit_lobby(lobby);
-    else if (output && *output)
-        record_alone(environment, output);
+    else if (output)
+        record_alone(output);
 }
 
 __attribute__((destructor)) static void end(void)

@@ -126,6 +126,9 @@ const struct function functions[] = {
     OTHER("dlvsym", LOOKUP),
     OTHER("pthread_setname_np", NAME_THREAD),
     OTHER("prctl", PRCTL),
+    OTHER("syscall", SYSCALL),
+    OTHER("vfork", VFORK),
+    OTHER("clone", CLONE),
     OTHER("_exit", EXIT),
     OTHER("_Exit", EXIT),
 };

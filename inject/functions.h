@@ -3,6 +3,7 @@
 
 #include "track/call.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -27,9 +28,22 @@ enum shape {
     SHAPE_LOOKUP,
     SHAPE_NAME_THREAD,
     SHAPE_PRCTL,
+    SHAPE_SYSCALL,
+    SHAPE_VFORK,
+    SHAPE_CLONE,
     SHAPE_EXIT,
     SHAPE_COUNT,
 };
+
+static inline bool shape_is_allocators(enum shape shape)
+{
+    return shape < SHAPE_MMAP;
+}
+
+static inline bool shape_is_mapping(enum shape shape)
+{
+    return shape >= SHAPE_MMAP && shape <= SHAPE_MUNMAP;
+}
 
 struct function {
     const char *name;

@@ -1,9 +1,10 @@
 #include "inject/hooks.h"
 
 #include "inject/blocks.h"
+#include "inject/jumping_hooks.h"
 #include "inject/modules.h"
+#include "inject/sandbox.h"
 #include "inject/session.h"
-#include "inject/standalone.h"
 
 #include <string.h>
 #include <sys/mman.h>
@@ -145,8 +146,7 @@ static uintptr_t sample_release(PARAMETERS)
 static uintptr_t hook_loader_free(PARAMETERS)
 {
     if (a) {
-        if (!process_page.is_set_up)
-            session_notice_fork();
+        session_notice_fork();
         modules_notice_loader_free((const void *)a);
     }
     return CALL_REAL();
@@ -208,6 +208,8 @@ static uintptr_t hook_mremap(PARAMETERS)
 static uintptr_t hook_name_thread(PARAMETERS)
 {
     uintptr_t result = CALL_REAL();
+    if (!process_page.generation)
+        return result;
     /* Every thread reads its name again. */
     uint64_t signals = process_lock();
     process_renew_generation();
@@ -217,26 +219,32 @@ static uintptr_t hook_name_thread(PARAMETERS)
 
 static uintptr_t hook_prctl(PARAMETERS)
 {
-    return (int)a == PR_SET_NAME ? hook_name_thread(a, b, c, d, e, binding) : CALL_REAL();
+    if ((int)a == PR_SET_NAME)
+        return hook_name_thread(a, b, c, d, e, binding);
+    return (uintptr_t)sandbox_make_prctl(binding->real, a, b, c, d, e);
 }
 
 static uintptr_t hook_exit(PARAMETERS)
 {
-    standalone_finish(END_DIED);
+    session_notice_exit();
+    if (session.finish_trace)
+        session.finish_trace(END_EXITED, false);
     return CALL_REAL();
 }
 
-#define HOOKS(mode)                                                                                           \
-    {                                                                                                         \
-        [SHAPE_MALLOC] = mode##_simple_allocation, [SHAPE_ALLOCATE] = mode##_allocation,                      \
-        [SHAPE_ALLOCATE_INTO] = mode##_allocation_into, [SHAPE_COPY_STRING] = mode##_string_copy,             \
-        [SHAPE_REALLOCATE] = mode##_reallocation, [SHAPE_REALLOCATE_OR_FREE] = mode##_reallocation,           \
-        [SHAPE_RESIZE] = mode##_reallocation, [SHAPE_REALLOCATE_SIX] = mode##_reallocation_of_six,            \
-        [SHAPE_FREE] = mode##_release, [SHAPE_LOADER_FREE] = hook_loader_free, [SHAPE_MMAP] = hook_mmap,      \
-        [SHAPE_MMAP64] = hook_mmap64, [SHAPE_MREMAP] = hook_mremap, [SHAPE_MUNMAP] = hook_munmap,             \
-        [SHAPE_LOOKUP] = patch_then_jump, [SHAPE_NAME_THREAD] = hook_name_thread, [SHAPE_PRCTL] = hook_prctl, \
-        [SHAPE_EXIT] = hook_exit,                                                                             \
+#define HOOKS(mode)                                                                                       \
+    {                                                                                                     \
+        [SHAPE_MALLOC] = mode##_simple_allocation, [SHAPE_ALLOCATE] = mode##_allocation,                  \
+        [SHAPE_ALLOCATE_INTO] = mode##_allocation_into, [SHAPE_COPY_STRING] = mode##_string_copy,         \
+        [SHAPE_REALLOCATE] = mode##_reallocation, [SHAPE_REALLOCATE_OR_FREE] = mode##_reallocation,       \
+        [SHAPE_RESIZE] = mode##_reallocation, [SHAPE_REALLOCATE_SIX] = mode##_reallocation_of_six,        \
+        [SHAPE_FREE] = mode##_release, [SHAPE_LOADER_FREE] = hook_loader_free, [SHAPE_MMAP] = hook_mmap,  \
+        [SHAPE_MMAP64] = hook_mmap64, [SHAPE_MREMAP] = hook_mremap, [SHAPE_MUNMAP] = hook_munmap,         \
+        [SHAPE_LOOKUP] = hook_lookup, [SHAPE_NAME_THREAD] = hook_name_thread, [SHAPE_PRCTL] = hook_prctl, \
+        [SHAPE_SYSCALL] = hook_syscall, [SHAPE_VFORK] = hook_vfork, [SHAPE_CLONE] = hook_clone,           \
+        [SHAPE_EXIT] = hook_exit,                                                                         \
     }
 
 void *const recording_hooks[] = HOOKS(record);
 void *const sampling_hooks[] = HOOKS(sample);
+void *const sandbox_hooks[SHAPE_COUNT] = {[SHAPE_PRCTL] = hook_prctl, [SHAPE_SYSCALL] = hook_syscall};

@@ -5,3 +5,6 @@
 
 extern void *const recording_hooks[SHAPE_COUNT];
 extern void *const sampling_hooks[SHAPE_COUNT];
+
+/* Only those that notice a sandbox. */
+extern void *const sandbox_hooks[SHAPE_COUNT];

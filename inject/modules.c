@@ -1,8 +1,8 @@
 #include "inject/modules.h"
 
-#include "inject/api.h"
+#include "inject/api_link.h"
 #include "inject/bindings.h"
-#include "inject/process.h"
+#include "inject/session.h"
 #include "track/unwind.h"
 
 #include <string.h>
@@ -10,7 +10,7 @@
 enum { MAX_ANNOUNCEMENT_WAIT_NS = 200 * NS_PER_MS };
 
 struct entry {
-    const struct link_map *map; /* NULL in a free entry. */
+    const struct link_map *_Atomic map; /* NULL in a free entry. Set last, for readers without the lock. */
     bool is_hooked, is_announced;
     uint32_t build_id_size;
     uint8_t build_id[MODULE_MAX_BUILD_ID];
@@ -19,19 +19,20 @@ struct entry {
 
 _Atomic uint32_t unannounced_modules;
 static struct entry entries[MAX_MODULES];
-static size_t entry_count;
+static _Atomic size_t entry_count;
 static _Atomic uint32_t announcements;
+static _Atomic uint32_t overdue_announcements; /* As many as there were when a wait for the recorder last ran out. */
 
 void modules_forget_all(void)
 {
     entry_count = 0;
-    unannounced_modules = announcements = 0;
+    unannounced_modules = announcements = overdue_announcements = 0;
     unwind_forget_rules();
 }
 
 void modules_announce_again(void)
 {
-    unannounced_modules = announcements = 0;
+    unannounced_modules = announcements = overdue_announcements = 0;
     for (size_t i = 0; i < entry_count; i++) {
         entries[i].is_announced = false;
         unannounced_modules += entries[i].map != NULL;
@@ -49,8 +50,11 @@ static struct entry *find_entry(const void *map)
 static struct entry *add_entry(const struct object *object)
 {
     struct entry *entry = find_entry(NULL);
-    if (!entry && entry_count == MAX_MODULES)
+    if (!entry && entry_count == MAX_MODULES) {
+        if (session.channel)
+            session.channel->warnings |= WARNING_TOO_MANY_MODULES;
         return NULL;
+    }
     entry = entry ? entry : &entries[entry_count++];
     *entry = (struct entry){.layout = {.start = object->start, .end = object->end, .bias = object->bias}};
     struct module_layout *layout = &entry->layout;
@@ -66,7 +70,7 @@ static struct entry *add_entry(const struct object *object)
         memcpy(entry->build_id, build_id, size);
         entry->build_id_size = (uint32_t)size;
     }
-    api_connect(object, true);
+    api_link_connect(object, true);
     entry->map = object->map;
     unannounced_modules++;
     return entry;
@@ -126,22 +130,32 @@ static struct entry *discover(uintptr_t address)
     return add_entry(&object);
 }
 
-const struct module_layout *modules_find(uintptr_t address)
+static const struct entry *find_holder(uintptr_t address)
 {
-    uint64_t signals = process_lock();
-    const struct entry *found = NULL;
     /* Once recording has stopped, nothing reports unloaded modules any more. */
     for (const struct entry *entry = entries; process_page.generation && entry < entries + entry_count; entry++)
         if (entry->map && entry->layout.start <= address && address < entry->layout.end)
-            found = entry;
-    if (!found && process_page.generation)
-        found = discover(address);
-    process_unlock(signals);
+            return entry;
+    return NULL;
+}
+
+const struct module_layout *modules_find(uintptr_t address)
+{
+    /* First without the lock, which takes system calls. A module that has a frame on this stack is not going away. */
+    const struct entry *found = find_holder(address);
+    if (!found) {
+        uint64_t signals = process_lock();
+        if (!(found = find_holder(address)) && process_page.generation)
+            found = discover(address);
+        process_unlock(signals);
+    }
     return found ? &found->layout : NULL;
 }
 
 void modules_notice_loader_free(const void *block)
 {
+    if (!process_page.generation)
+        return;
     /* Taking the lock also makes the loader wait for whoever is reading its list. */
     uint64_t signals = process_lock();
     struct entry *entry = find_entry(block);
@@ -188,7 +202,10 @@ void modules_announce(struct buffer *buffer, bool wait)
         }
         process_unlock(signals);
     }
-    if (wait && !buffer->drop_when_full)
-        channel_wait_for_count(buffer->channel, &buffer->channel->modules_read, announcements,
-                               MAX_ANNOUNCEMENT_WAIT_NS);
+    /* There is no point in waiting again for a recorder that has not even caught up with the last wait. */
+    _Atomic uint32_t *read = &buffer->channel->modules_read;
+    uint32_t wanted = announcements;
+    if (wait && !buffer->drop_when_full && *read >= overdue_announcements &&
+        !channel_wait_for_count(buffer->writer, read, wanted, MAX_ANNOUNCEMENT_WAIT_NS))
+        overdue_announcements = wanted;
 }

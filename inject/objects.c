@@ -146,6 +146,33 @@ const Elf64_Phdr *object_find_header(const struct object *object, uint32_t type,
     return NULL;
 }
 
+bool object_has_code_at(const struct object *object, uintptr_t address)
+{
+    const Elf64_Phdr *segment = object_find_header(object, PT_LOAD, address);
+    return segment && (segment->p_flags & PF_X);
+}
+
+static const uint32_t *gnu_hash_buckets(const struct object *object)
+{
+    return object->gnu_hash + 4 + 2 * (size_t)object->gnu_hash[2];
+}
+
+size_t object_count_symbols(const struct object *object)
+{
+    if (!object->gnu_hash)
+        return object->sysv_hash ? object->sysv_hash[1] : 0;
+    /* The table ends with the chain that starts last. */
+    uint32_t bucket_count = object->gnu_hash[0], first_hashed = object->gnu_hash[1], last = 0;
+    const uint32_t *buckets = gnu_hash_buckets(object), *chain = buckets + bucket_count;
+    for (uint32_t i = 0; i < bucket_count; i++)
+        last = buckets[i] > last ? buckets[i] : last;
+    if (last < first_hashed)
+        return first_hashed;
+    while (!(chain[last - first_hashed] & 1))
+        last++;
+    return last + 1;
+}
+
 static bool defines(const struct object *object, const Elf64_Sym *symbol, const char *name)
 {
     /* A program that takes a function's address lists its PLT stub, as an undefined symbol with a value. */
@@ -159,7 +186,7 @@ static Elf64_Sym *search_gnu_hash(const struct object *object, const char *name,
     for (const char *letter = name; *letter; letter++)
         hash = hash * 33 + (unsigned char)*letter;
     uint32_t bucket_count = object->gnu_hash[0], first_hashed = object->gnu_hash[1];
-    const uint32_t *buckets = object->gnu_hash + 4 + 2 * (size_t)object->gnu_hash[2], *chain = buckets + bucket_count;
+    const uint32_t *buckets = gnu_hash_buckets(object), *chain = buckets + bucket_count;
     for (uint32_t index = bucket_count ? buckets[hash % bucket_count] : 0; index && index >= first_hashed; index++) {
         Elf64_Sym *symbol = &object->symbols[index];
         if ((chain[index - first_hashed] | 1) == (hash | 1) && symbol > previous && defines(object, symbol, name))

@@ -40,6 +40,10 @@ bool object_is_this_library(const struct object *object);
 /* The first header of the type. With PT_LOAD, the one that holds the address. */
 const Elf64_Phdr *object_find_header(const struct object *object, uint32_t type, uintptr_t address);
 
+/* Whether the address lies in one of the object's executable segments. */
+bool object_has_code_at(const struct object *object, uintptr_t address);
+size_t object_count_symbols(const struct object *object);
+
 /* The next function after `previous` (or NULL) that the object defines under the name: there is one for each version.
  */
 Elf64_Sym *object_find_function(const struct object *object, const char *name, const Elf64_Sym *previous);

@@ -1,21 +1,26 @@
 #include "inject/patch.h"
 
-#include "inject/api.h"
+#include "inject/api_link.h"
 #include "inject/bindings.h"
+#include "inject/environment.h"
 #include "inject/load_lock.h"
 #include "inject/modules.h"
 #include "inject/session.h"
+#include "inject/symbol_copy.h"
 #include "inject/word_writer.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-enum direction { HOOK, UNHOOK };
+/* CHECK changes nothing, and warns of slots that are not hooked. */
+enum patch_action { HOOK, CHECK, UNHOOK };
 
 /* All of this is guarded by the loader's load lock. */
 static struct patch_choices chosen;
 static bool is_patched, loader_free_is_hooked;
+static bool is_catching_up; /* The objects being hooked have been running for a while. */
 static void *libc_dlsym;
 static uint64_t first_definitions_seen[8]; /* A bit for each of `functions`. */
 
@@ -44,14 +49,17 @@ static bool is_allocator(const struct object *object)
     return false;
 }
 
+static bool is_chosen(const struct function *function)
+{
+    return !shape_is_mapping(function->shape) || chosen.mappings;
+}
+
 static bool is_wanted(const struct function *function, bool in_allocator, bool in_libc)
 {
     size_t index = (size_t)(function - functions);
-    if (function->shape < SHAPE_MMAP)
+    if (shape_is_allocators(function->shape))
         return in_allocator && !(in_libc && function->shape == SHAPE_COPY_STRING);
-    if (first_definitions_seen[index / 64] >> index % 64 & 1)
-        return false;
-    return function->shape <= SHAPE_MUNMAP ? chosen.mappings : function->shape != SHAPE_EXIT || chosen.exits;
+    return is_chosen(function) && !(first_definitions_seen[index / 64] >> index % 64 & 1);
 }
 
 static uintptr_t without_stubs(uintptr_t address)
@@ -64,6 +72,8 @@ static uintptr_t without_stubs(uintptr_t address)
 static void hook_definition(struct word_writer *writer, const struct function *function, Elf64_Sym *symbol)
 {
     const struct object *object = writer->object;
+    symbol_copy_install(object);
+    symbol = symbol_copy_find(object, symbol);
     uintptr_t real = object->bias + symbol->st_value;
     if (real < object->start || real >= object->end)
         return;
@@ -75,55 +85,64 @@ static void hook_definition(struct word_writer *writer, const struct function *f
         session_warn(WARNING_UNHOOKED_SLOT);
 }
 
-static void patch_definitions(const struct object *object, enum direction direction)
+static void hook_definitions(const struct object *object)
 {
     struct word_writer writer = {.object = object};
     bool in_allocator = is_allocator(object), in_libc = object_find_function(object, "gnu_get_libc_version", NULL);
-    if (direction == HOOK && !libc_dlsym && (in_libc || object_has_soname(object, "libdl.so.2")))
+    if (!libc_dlsym && (in_libc || object_has_soname(object, "libdl.so.2")))
         libc_dlsym = (void *)without_stubs((uintptr_t)object_find_address(object, "dlsym"));
-    if (direction == HOOK && in_allocator && !in_libc && !allocator_code_add(object->start, object->end))
+    if (in_allocator && !in_libc && !allocator_code_add(object->start, object->end))
         session_warn(WARNING_TOO_MANY_DEFINITIONS);
 
     for (size_t index = 0; index < function_count; index++) {
         const struct function *function = &functions[index];
-        if (direction == HOOK ? !is_wanted(function, in_allocator, in_libc)
-                              : !in_allocator && function->shape < SHAPE_MMAP)
+        if (!is_wanted(function, in_allocator, in_libc))
             continue;
         for (Elf64_Sym *symbol = NULL; (symbol = object_find_function(object, function->name, symbol));) {
-            const struct binding *hooked = binding_of_stub(object->bias + symbol->st_value);
-            if (direction == HOOK)
-                hook_definition(&writer, function, symbol);
-            else if (hooked)
-                word_writer_replace(&writer, (uintptr_t)&symbol->st_value, symbol->st_value,
-                                    (uintptr_t)hooked->real - object->bias);
+            hook_definition(&writer, function, symbol);
             first_definitions_seen[index / 64] |= UINT64_C(1) << index % 64;
         }
     }
     word_writer_close(&writer);
 }
 
-static bool is_hooked_now(const struct binding *binding)
+static void unhook_definitions(const struct object *object)
 {
-    enum shape shape = binding->function->shape;
-    return shape < SHAPE_MMAP || shape > SHAPE_MUNMAP ? shape != SHAPE_EXIT || chosen.exits : chosen.mappings;
+    struct word_writer writer = {.object = object};
+    bool in_allocator = is_allocator(object);
+    symbol_copy_remove(object);
+    for (const struct function *function = functions; function < functions + function_count; function++) {
+        if (!in_allocator && shape_is_allocators(function->shape))
+            continue;
+        for (Elf64_Sym *symbol = NULL; (symbol = object_find_function(object, function->name, symbol));) {
+            const struct binding *hooked = binding_of_stub(object->bias + symbol->st_value);
+            if (hooked)
+                word_writer_replace(&writer, (uintptr_t)&symbol->st_value, symbol->st_value,
+                                    (uintptr_t)hooked->real - object->bias);
+        }
+    }
+    word_writer_close(&writer);
 }
 
 /* Returns false for a slot that holds a definition and not its stub, which lets calls go unseen. */
-static bool patch_slot(struct word_writer *writer, uintptr_t slot, const char *name, enum direction direction)
+static bool patch_slot(struct word_writer *writer, uintptr_t slot, const char *name, enum patch_action action)
 {
     uintptr_t value = *(const volatile uintptr_t *)slot, original = without_stubs(value);
     const struct binding *binding = binding_find(name, original);
-    if (direction == UNHOOK && value == original)
-        return !binding || !is_hooked_now(binding) || binding->function->shape >= SHAPE_LOOKUP;
-    if (direction == UNHOOK)
-        return word_writer_replace(writer, slot, value, original);
+    bool is_recorded = binding && is_chosen(binding->function) && binding->function->shape < SHAPE_LOOKUP;
+    if (action == CHECK)
+        return value != original || !is_recorded;
+    if (action == UNHOOK)
+        return value == original || word_writer_replace(writer, slot, value, original);
+    if (is_catching_up && value == original && is_recorded)
+        session_warn(WARNING_LATE_ALLOCATOR);
 
     /* Where a program that is not position-independent takes the address of free, that is its own PLT stub. */
     bool is_loader_free =
         object_is_loader(writer->object) && strcmp(name, "free") == 0 && (binding || original == (uintptr_t)free);
     if (is_loader_free && !(binding = binding_for(&loader_free, binding ? binding_stub(binding) : original)))
         return false;
-    if (!binding || !is_hooked_now(binding))
+    if (!binding || !is_chosen(binding->function))
         return true;
     bool replaced = value == binding_stub(binding) || word_writer_replace(writer, slot, value, binding_stub(binding));
     loader_free_is_hooked |= is_loader_free && replaced;
@@ -132,7 +151,7 @@ static bool patch_slot(struct word_writer *writer, uintptr_t slot, const char *n
 
 /* A library's variable that the program uses has moved into the program, away from its relocation: libxml2's xmlFree.
  */
-static void patch_copied_variable(struct word_writer *writer, const Elf64_Rela *relocation, enum direction direction)
+static void patch_copied_variable(struct word_writer *writer, const Elf64_Rela *relocation, enum patch_action action)
 {
     enum { LARGEST_TABLE = 256 };
     uintptr_t start = writer->object->bias + relocation->r_offset;
@@ -142,17 +161,17 @@ static void patch_copied_variable(struct word_writer *writer, const Elf64_Rela *
     for (uintptr_t slot = start; slot + sizeof slot <= start + size; slot += sizeof slot) {
         const struct binding *binding = binding_find(NULL, without_stubs(*(const volatile uintptr_t *)slot));
         if (binding)
-            patch_slot(writer, slot, binding->function->name, direction);
+            patch_slot(writer, slot, binding->function->name, action);
     }
 }
 
-static void patch_relocations(struct word_writer *writer, struct relocations relocations, enum direction direction)
+static void patch_relocations(struct word_writer *writer, struct relocations relocations, enum patch_action action)
 {
     const struct object *object = writer->object;
     for (const Elf64_Rela *relocation = relocations.first; relocation < relocations.end; relocation++) {
         uint64_t type = ELF64_R_TYPE(relocation->r_info);
         if (type == RELOCATION_COPY)
-            patch_copied_variable(writer, relocation, direction);
+            patch_copied_variable(writer, relocation, action);
         if (type != RELOCATION_CALL && type != RELOCATION_ADDRESS && type != RELOCATION_DATA)
             continue;
         const char *name = object->names + object->symbols[ELF64_R_SYM(relocation->r_info)].st_name;
@@ -160,28 +179,29 @@ static void patch_relocations(struct word_writer *writer, struct relocations rel
         if (!binding_exists_for(name) || slot % sizeof slot || !address_is_readable(slot))
             continue;
         /* A variable is the program's own to change. */
-        if (!patch_slot(writer, slot, name, direction) && (direction == HOOK || type != RELOCATION_DATA))
+        bool must_be_hooked = action == HOOK || (action == CHECK && type != RELOCATION_DATA);
+        if (!patch_slot(writer, slot, name, action) && must_be_hooked)
             session_warn(WARNING_UNHOOKED_SLOT);
     }
 }
 
 /* Since glibc 2.32 the loader reaches the allocator through pointers that no relocation names. */
-static void patch_loader_pointers(struct word_writer *writer, enum direction direction)
+static void patch_loader_pointers(struct word_writer *writer, enum patch_action action)
 {
     static const char *const names[] = {"malloc", "calloc", "realloc", "free"};
     struct relro relro = relro_of(writer->object);
     for (uintptr_t slot = (relro.start + 7) & -(uintptr_t)8; slot < relro.end; slot += sizeof slot)
         for (size_t i = 0; *(const uintptr_t *)slot >= PAGE_BYTES && i < sizeof names / sizeof *names; i++)
-            patch_slot(writer, slot, names[i], direction);
+            patch_slot(writer, slot, names[i], action);
 }
 
-static void patch_slots(const struct object *object, enum direction direction)
+static void patch_slots(const struct object *object, enum patch_action action)
 {
     struct word_writer writer = {.object = object};
     if (object_is_loader(object))
-        patch_loader_pointers(&writer, direction);
-    patch_relocations(&writer, object->data_relocations, direction);
-    patch_relocations(&writer, object->call_relocations, direction);
+        patch_loader_pointers(&writer, action);
+    patch_relocations(&writer, object->data_relocations, action);
+    patch_relocations(&writer, object->call_relocations, action);
     word_writer_close(&writer);
 }
 
@@ -198,7 +218,7 @@ static void hook_objects(bool all_are_loaded)
             if (object_is_this_library(&object))
                 allocator_code_add(object.start, object.end);
             else
-                patch_definitions(&object, HOOK);
+                hook_definitions(&object);
         }
     FOR_EACH_LINK_MAP (map)
         if (needs_hooking(&object, map, all_are_loaded)) {
@@ -210,20 +230,38 @@ static void hook_objects(bool all_are_loaded)
 static void unhook_objects(void)
 {
     struct object object;
+    /* Before anything is restored, since a slot that is rightly unhooked looks the same as one that was missed. */
     FOR_EACH_LINK_MAP (map)
         if (object_init(&object, map))
-            patch_definitions(&object, UNHOOK);
+            patch_slots(&object, CHECK);
+    FOR_EACH_LINK_MAP (map)
+        if (object_init(&object, map))
+            unhook_definitions(&object);
     FOR_EACH_LINK_MAP (map)
         if (object_init(&object, map)) {
             patch_slots(&object, UNHOOK);
-            api_connect(&object, false);
+            api_link_connect(&object, false);
         }
     is_patched = false;
 }
 
+/* The loader then keeps what it has bound in a table of its own, and leaves the slots unbound. */
+static bool loader_watches_calls(void)
+{
+    struct object object;
+    FOR_EACH_LINK_MAP (map)
+        if (object_init(&object, map) &&
+            (object_find_address(&object, CPU_AUDIT_PLT_ENTER) || object_find_address(&object, CPU_AUDIT_PLT_EXIT)))
+            return true;
+    return environment_has(__environ, "LD_PROFILE");
+}
+
 long patch_all(struct patch_choices choices)
 {
+    if (!choices.is_program_start && loader_watches_calls())
+        session_warn(WARNING_AUDITED_CALLS);
     chosen = choices;
+    is_catching_up = false;
     is_patched = true;
     loader_free_is_hooked = false;
     allocator_code.count = 0;
@@ -244,12 +282,15 @@ void patch_undo(void)
 
 static void hook_new_objects(void)
 {
-    if (is_patched)
-        hook_objects(false);
+    if (!is_patched || !process_begin_calls())
+        return;
+    is_catching_up = true;
+    hook_objects(false);
+    process_end_calls();
 }
 
 void patch_new_objects(void)
 {
-    if (libc_dlsym && !modules_are_all_hooked())
+    if (process_page.generation && libc_dlsym && !modules_are_all_hooked())
         load_lock_run(libc_dlsym, hook_new_objects);
 }

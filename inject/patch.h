@@ -9,7 +9,8 @@
 #include <stdbool.h>
 
 struct patch_choices {
-    bool mappings, exits;
+    bool mappings;
+    bool is_program_start; /* Nothing has been called yet. */
 };
 
 /* These need the loader's load lock, or a program that has not started yet. Returns 0 or a negative errno. */

@@ -4,24 +4,59 @@
 
 enum { UNLOCKED, LOCKED, CONTENDED };
 
+/* No real mask blocks SIGKILL. */
+#define MASK_IS_UNCHANGED UINT64_MAX
+
 struct process_page process_page;
+_Atomic bool process_is_confined, process_may_share_memory;
 static uint64_t latest_generation;
+
+bool process_begin_calls(void)
+{
+    /* Counted before the look: whoever confines the process sets the flag before it looks at the count. */
+    process_page.threads_in_calls++;
+    if (!process_is_confined)
+        return true;
+    process_end_calls();
+    return false;
+}
+
+void process_end_calls(void)
+{
+    process_page.threads_in_calls--;
+}
+
+static bool try_to_lock(void)
+{
+    return atomic_compare_exchange_strong(&process_page.lock, &(uint32_t){UNLOCKED}, LOCKED);
+}
 
 uint64_t process_lock(void)
 {
+    if (!process_begin_calls()) {
+        /* The hooks are off by now, so no signal handler comes here, and only a few threads that were on their way. */
+        while (!try_to_lock()) {
+        }
+        return MASK_IS_UNCHANGED;
+    }
     uint64_t all = UINT64_MAX, mask = 0;
     SYSCALL(SYS_rt_sigprocmask, SIG_BLOCK, &all, &mask, sizeof mask);
-    if (!atomic_compare_exchange_strong(&process_page.lock, &(uint32_t){UNLOCKED}, LOCKED))
+    /* The timeout is short because a holder in a confined process wakes no one. */
+    if (!try_to_lock())
         while (atomic_exchange(&process_page.lock, CONTENDED) != UNLOCKED)
-            futex_wait(&process_page.lock, CONTENDED, NS_PER_SECOND);
+            futex_wait(&process_page.lock, CONTENDED, NS_PER_SECOND / 10);
     return mask;
 }
 
 void process_unlock(uint64_t signal_mask)
 {
-    if (atomic_exchange(&process_page.lock, UNLOCKED) == CONTENDED)
+    bool is_contended = atomic_exchange(&process_page.lock, UNLOCKED) == CONTENDED;
+    if (signal_mask == MASK_IS_UNCHANGED)
+        return;
+    if (is_contended)
         futex_wake(&process_page.lock, 1);
     SYSCALL(SYS_rt_sigprocmask, SIG_SETMASK, &signal_mask, NULL, sizeof signal_mask);
+    process_end_calls();
 }
 
 void process_start_generation(void)

@@ -1,17 +1,45 @@
-/* The state that a forked child must not inherit. The kernel clears it there, even after a raw clone. */
+/* What the library knows of the process as a whole, and its one lock. */
 #pragma once
 
 #include "track/system.h"
 
+enum process_phase {
+    PROCESS_IS_NEW, /* A forked child that has not noticed yet, or a process that has just loaded the library. */
+    PROCESS_IS_SETTING_UP,
+    PROCESS_IS_TURNING_OFF, /* A child that is not recorded is turning off the hooks that it inherited. */
+    PROCESS_IS_TURNED_OFF,
+    PROCESS_IS_SET_UP,
+};
+
+#pragma GCC visibility push(hidden)
+
+/* The state that a forked child must not inherit. The kernel clears it there, even after a raw clone. */
 extern struct process_page {
     /* 0 while nothing is recorded. Any change makes each thread refresh its state before its next event. */
     _Alignas(PAGE_BYTES) _Atomic uint64_t generation;
-    _Atomic bool is_set_up; /* False in a child that has not noticed yet. */
+    _Atomic uint32_t phase;
     _Alignas(2 * CACHE_LINE) _Atomic uint32_t lock;
-} process_page __attribute__((visibility("hidden")));
+    _Atomic int32_t threads_in_calls; /* Between process_begin_calls() and process_end_calls(). */
+    _Atomic int32_t threads_in_exit;  /* These use the channel without a thread's state. */
+    _Atomic bool has_writer;          /* The library is recording alone. */
+} process_page;
 
-/* The library's one lock. Its holder has all signals blocked, and never calls the program or takes the loader's locks.
+/* The process is entering a sandbox, or is in one. Its children inherit both that and this. */
+extern _Atomic bool process_is_confined;
+
+/* Set once it has called vfork or clone: from then on, the caller of a hook may be a child that shares its memory. */
+extern _Atomic bool process_may_share_memory;
+
+#pragma GCC visibility pop
+
+/*
+ * Around system calls outside an event, so that a sandbox is not set up in the middle of them. The first fails in a
+ * confined process.
  */
+bool process_begin_calls(void);
+void process_end_calls(void);
+
+/* The holder has all signals blocked, and never calls the program or takes the loader's locks. */
 uint64_t process_lock(void);
 void process_unlock(uint64_t signal_mask);
 

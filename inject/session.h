@@ -1,8 +1,10 @@
-/* One recording, as the target sees it: from the opening of a channel to its release. */
+/* The state of the current recording, as the hooks need it. lifecycle.h begins and ends it. */
 #pragma once
 
-#include "inject/patch.h"
 #include "inject/pool.h"
+#include "inject/process.h"
+#include "track/buffer.h"
+#include "track/trace_format.h"
 
 /* Which of the channel's ranges of own memory describes what. */
 enum own_range_index {
@@ -15,29 +17,36 @@ enum own_range_index {
 
 /* Guarded by process_lock(). */
 extern struct session {
-    struct channel *channel;
+    struct channel_writer *_Atomic writer;
+    struct channel *channel;          /* The writer's. */
     struct channel_settings settings; /* A copy that only this library can write. */
+    struct lobby *_Atomic lobby;      /* Where children offer their channels, if they are recorded. */
     uint64_t id;
     uint32_t pid;
+    _Atomic bool forbids_channels; /* A seccomp filter would not let a child open one. */
+
+    /* What the hooks need from the layers above them. */
+    void (*take_over_child)(void);
+    /* Completes the trace when the library is alone. */
+    void (*_Atomic finish_trace)(enum end_reason reason, bool joins_thread);
 } session __attribute__((visibility("hidden")));
 
-/* These return a negative errno on failure. */
+/* In a child that has not noticed yet: ends the parent's recording, and begins its own if children are recorded. */
+static inline void session_notice_fork(void)
+{
+    if (process_page.phase <= PROCESS_IS_SETTING_UP && session.take_over_child)
+        session.take_over_child();
+}
 
-/* Makes a channel, and returns its descriptor. */
-long session_open(void);
-
-/* Hooks the program for the channel that this thread opened, or releases it. These two need the load lock. */
-long session_start(struct patch_choices choices, bool is_program_start);
-long session_stop(void);
-
-/* Opens a channel, offers it in the lobby, and starts if a recorder takes it. */
-void session_start_through(struct lobby *lobby);
-
-/* Ends the parent's recording in a child, and begins the child's own if children are recorded. */
-void session_notice_fork(void);
+/* These two need process_lock(). After them, calls pass straight through the stubs. */
+void session_turn_off(void);
+void session_give_up(enum channel_state reason);
 
 /* The channel had no room for an event: counts it as lost, or stops recording if no one reads any more. */
 void session_notice_refusal(struct channel *channel);
+
+/* Whether the caller is a child that shares the process's memory, as after vfork. */
+bool session_is_in_guest(void);
 
 void session_notice_exit(void);
 void session_warn(enum channel_warning warning);

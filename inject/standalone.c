@@ -1,6 +1,7 @@
 #include "inject/standalone.h"
 
 #include "heapattach.h"
+#include "inject/lifecycle.h"
 #include "inject/load_lock.h"
 #include "inject/objects.h"
 #include "inject/output.h"
@@ -48,7 +49,6 @@ static struct {
 static struct writer *writer;
 static pthread_t writer_thread;
 static _Atomic uint32_t phase;
-static _Atomic long owner_pid; /* A forked child has no writer thread. */
 static _Atomic bool is_stoppable;
 static _Atomic enum end_reason end_reason;
 static int write_error;
@@ -76,22 +76,14 @@ static const char *stat_field(int number)
     return field;
 }
 
-static uint64_t stat_number(int number)
-{
-    uint64_t value = 0;
-    for (const char *digit = stat_field(number); *digit >= '0' && *digit <= '9'; digit++)
-        value = value * 10 + (uint64_t)(*digit - '0');
-    return value;
-}
-
 static void describe_own_memory(void)
 {
     const struct merge *merge = &writer->journal.merge;
     struct own_memory *own = &writer->channel->own_memory;
     struct own_range *range = &own->ranges[OWN_WRITER];
     own_range_set(range++, writer, sizeof *writer, true);
-    own_range_set(range++, merge->streams, MAX_THREADS * sizeof *merge->streams, true);
-    own_range_set(range++, merge->queue, MAX_THREADS * sizeof(struct stream *), true);
+    own_range_set(range++, merge->streams, merge->streams_capacity, true);
+    own_range_set(range++, merge->queue, merge->queue_capacity, true);
     own_range_set(range++, merge->modules, merge->modules_capacity, true);
     own_range_set(range++, merge->releasing, merge->releasing_capacity, true);
     uint64_t bytes = merge->tree.nodes.capacity * sizeof *merge->tree.nodes.entries;
@@ -114,7 +106,7 @@ static int open_proc_entry(void *context, const char *name)
 /* Where glibc counts this thread, it must not keep a process alive whose own threads have all ended. */
 static bool is_last_thread(void)
 {
-    return *stat_field(3) == 'Z' && stat_number(20) == 2;
+    return *stat_field(3) == 'Z' && decimal_number(stat_field(20)) == 2;
 }
 
 static void locate_module(void *context, struct module *module)
@@ -138,7 +130,7 @@ static bool begin_trace(void)
     fd_writer_init(&journal->out, output_write, &writer->output);
     stamp_clock_init(&journal->clock);
     journal_begin(journal, &(struct journal_subject){.kind = TRACE_RAW,
-                                                     .pid = (uint64_t)owner_pid,
+                                                     .pid = session.pid,
                                                      .name = name,
                                                      .command_line = writer->text,
                                                      .attached = !writer->is_program_start,
@@ -257,12 +249,12 @@ static long start_writer_thread(void)
 
 static void start_session(void)
 {
-    writer->start_result = session_start((struct patch_choices){.exits = true}, writer->is_program_start);
+    writer->start_result = lifecycle_start(writer->is_program_start);
 }
 
 static void stop_session(void)
 {
-    session_stop();
+    lifecycle_stop();
 }
 
 static void clean_up(bool has_thread)
@@ -291,43 +283,16 @@ static long start_writer(long channel, const char *output, bool is_program_start
     return result ? result : start_writer_thread();
 }
 
-static long start(const char *output, bool is_program_start)
+/* Neither a forked child nor one that shares the memory has the writer's thread. */
+static bool is_writing_here(void)
 {
-    long channel = find_libc_functions() ? session_open() : -ENOSYS;
-    if (channel < 0)
-        return channel;
-    long result = start_writer(channel, output, is_program_start);
-    if (result < 0) {
-        clean_up(false);
-        return result;
-    }
-    result = load_lock_run(libc.find_symbol, start_session) ? writer->start_result : -ENOSYS;
-    if (result < 0) {
-        writer->is_called_off = true;
-        standalone_finish(END_CUT);
-        clean_up(true);
-    }
-    return result;
+    return process_page.has_writer && !session_is_in_guest();
 }
 
-long standalone_start(const char *output, bool is_program_start)
+/* Completes the trace. */
+static long finish(enum end_reason reason)
 {
-    long pid = SYSCALL(SYS_getpid);
-    if (atomic_exchange(&owner_pid, pid) == pid)
-        return -EBUSY;
-    is_stoppable = false;
-    phase = IDLE;
-    long result = start(output, is_program_start);
-    if (result < 0)
-        owner_pid = 0;
-    else
-        is_stoppable = true;
-    return result;
-}
-
-long standalone_finish(enum end_reason reason)
-{
-    if (owner_pid != SYSCALL(SYS_getpid) || phase == IDLE)
+    if (phase == IDLE)
         return -EINVAL;
     atomic_compare_exchange_strong(&end_reason, &(enum end_reason){END_STILL_RECORDING}, reason);
     if (phase == RUNNING)
@@ -336,16 +301,63 @@ long standalone_finish(enum end_reason reason)
     return -write_error;
 }
 
+static void finish_for_hook(enum end_reason reason, bool joins_thread)
+{
+    /* Before a sandbox, even a child that shares the memory ends the trace, as the library falls silent for both. */
+    if (!(joins_thread ? process_page.has_writer : is_writing_here()))
+        return;
+    finish(reason);
+    if (joins_thread && atomic_exchange(&is_stoppable, false))
+        libc.join_thread(writer_thread, NULL);
+}
+
+static long start(const char *output, bool is_program_start)
+{
+    long channel = find_libc_functions() ? lifecycle_open() : -ENOSYS;
+    if (channel < 0)
+        return channel;
+    long result = start_writer(channel, output, is_program_start);
+    if (result < 0) {
+        clean_up(false);
+        return result;
+    }
+    session.finish_trace = finish_for_hook;
+    result = load_lock_run(libc.find_symbol, start_session) ? writer->start_result : -ENOSYS;
+    if (result < 0) {
+        writer->is_called_off = true;
+        finish(END_CUT);
+        clean_up(true);
+    }
+    return result;
+}
+
+long standalone_start(const char *output, bool is_program_start)
+{
+    long result = process_is_confined ? -EPERM : pages_keep_from_children(&process_page, sizeof process_page);
+    if (result < 0)
+        return result;
+    if (atomic_exchange(&process_page.has_writer, true))
+        return -EBUSY;
+    is_stoppable = false;
+    phase = IDLE;
+    result = start(output, is_program_start);
+    if (result < 0)
+        process_page.has_writer = false;
+    else
+        is_stoppable = true;
+    return result;
+}
+
 static void finish_at_exit(void *unused)
 {
     (void)unused;
-    standalone_finish(END_EXITED);
+    finish_for_hook(END_EXITED, false);
 }
 
 void standalone_notice_exit(void)
 {
     /* A handler that is added during exit() runs after the one in progress, which is running all destructors. */
-    if (owner_pid == SYSCALL(SYS_getpid) && __cxa_atexit(finish_at_exit, NULL, NULL) != 0)
+    if (is_writing_here() && __cxa_atexit(finish_at_exit, NULL, NULL) != 0)
         finish_at_exit(NULL);
 }
 
@@ -364,10 +376,12 @@ int heapattach_start(const char *output)
 
 int heapattach_stop(void)
 {
-    if (owner_pid != SYSCALL(SYS_getpid) || !atomic_exchange(&is_stoppable, false))
+    if (is_writing_here() && process_is_confined)
+        return to_errno(-EIO);
+    if (!is_writing_here() || !atomic_exchange(&is_stoppable, false))
         return to_errno(-EINVAL);
-    long result = standalone_finish(END_DETACHED);
+    long result = finish(END_DETACHED);
     clean_up(true);
-    owner_pid = 0;
+    process_page.has_writer = false;
     return to_errno(result);
 }

@@ -3,7 +3,6 @@
 #include "inject/modules.h"
 #include "inject/session.h"
 
-#include <errno.h>
 #include <sys/prctl.h>
 
 enum {
@@ -16,7 +15,8 @@ enum {
 
 __thread struct thread *current_thread __attribute__((tls_model("initial-exec")));
 static struct thread ignored_thread = {.is_busy = true};
-static struct thread *threads, *last_tried;
+static struct thread *_Atomic threads;
+static struct thread *last_tried;
 static uint32_t thread_count;
 static struct pool states, unwinders;
 
@@ -41,12 +41,14 @@ static void take_ownership(struct thread *thread)
 static struct thread *add_state(void)
 {
     struct thread *thread = pool_take(&states, sizeof *thread);
-    if (!thread)
+    if (!thread) {
+        session_give_up(CHANNEL_OUT_OF_MEMORY);
         return NULL;
+    }
     thread->slot = thread_count++;
     thread->next = threads;
-    atomic_signal_fence(memory_order_release);
-    return threads = thread;
+    threads = thread;
+    return thread;
 }
 
 static struct thread *claim_state(void)
@@ -76,10 +78,11 @@ static bool join_session(struct thread *thread)
     void *pages = pool_take(&unwinders, unwinder_memory_size(session.settings.depth));
     if (!pages)
         return false;
+    unwinder_init(&thread->unwinder, pages, session.settings.depth, modules_find);
     pool_describe(&states, &session.channel->own_memory.ranges[OWN_THREAD_STATES]);
     pool_describe(&unwinders, &session.channel->own_memory.ranges[OWN_UNWINDERS]);
-    unwinder_init(&thread->unwinder, pages, session.settings.depth, modules_find);
-    buffer_init(&thread->buffer, session.channel, thread->slot, &session.settings);
+    if (!buffer_init(&thread->buffer, session.writer, thread->slot, &session.settings))
+        return false;
     thread->session_id = session.id;
     thread->sample_interval = 0;
     thread->sampler = (struct sampler){.random = monotonic_ns() ^ (uint64_t)thread->tid << 40};
@@ -92,11 +95,17 @@ static bool refresh(struct thread *thread, bool is_new)
         take_ownership(thread);
         is_new = true;
     }
-    if (thread->session_id != session.id) {
-        if (!join_session(thread))
-            return false;
-        is_new = true;
+    bool is_joining = thread->session_id != session.id;
+    is_new |= is_joining;
+    if (is_new && !clock_is_readable()) {
+        session_give_up(CHANNEL_WITHOUT_CLOCK);
+        return false;
     }
+    if (is_joining && !join_session(thread)) {
+        session_give_up(CHANNEL_OUT_OF_MEMORY);
+        return false;
+    }
+    buffer_recover(&thread->buffer);
     if (is_new)
         unwinder_adopt(&thread->unwinder, thread->tid == thread->pid);
     unwinder_forget_stack(&thread->unwinder);
@@ -130,7 +139,7 @@ static struct thread *acquire_state(struct thread **place, uint64_t *generation)
         thread = *place && ((*place)->generation == *generation || refresh(*place, is_new)) ? *place : NULL;
         if (thread)
             thread->is_busy = true;
-        else
+        else if (process_page.generation)
             session.channel->lost++;
     }
     process_unlock(signals);
@@ -157,8 +166,7 @@ struct thread *thread_enter_slowly(void)
 {
     if (current_thread == &ignored_thread)
         return NULL;
-    if (!process_page.is_set_up)
-        session_notice_fork();
+    session_notice_fork();
     uint64_t generation;
     struct thread *thread = process_page.generation ? acquire_state(&current_thread, &generation) : NULL;
     if (!thread)
@@ -180,27 +188,39 @@ void threads_release(void)
         thread->sampler.bytes_left = 0;
         if (!thread->is_busy) {
             unwinder_deinit(&thread->unwinder);
-            thread->buffer.channel = NULL;
+            thread->buffer.writer = NULL;
         }
     }
     pool_deinit(&unwinders);
 }
 
-bool threads_use(const struct channel *channel)
+bool threads_use(const struct channel_writer *writer)
 {
     for (const struct thread *thread = threads; thread; thread = thread->next)
-        if (thread->is_busy && thread->buffer.channel == channel)
+        if (thread->is_busy && thread->buffer.writer == writer)
+            return true;
+    return false;
+}
+
+static bool is_callers(const struct thread *thread)
+{
+    const struct thread *own = current_thread;
+    while (own && own != thread)
+        own = own->for_signals;
+    return own != NULL;
+}
+
+bool threads_others_are_busy(void)
+{
+    for (const struct thread *thread = threads; thread; thread = thread->next)
+        if (thread->is_busy && !is_callers(thread))
             return true;
     return false;
 }
 
 void threads_forget_others(void)
 {
-    for (struct thread *thread = threads; thread; thread = thread->next) {
-        const struct thread *own = current_thread;
-        while (own && own != thread)
-            own = own->for_signals;
-        if (!own)
+    for (struct thread *thread = threads; thread; thread = thread->next)
+        if (!is_callers(thread))
             thread->is_busy = false;
-    }
 }

@@ -47,11 +47,14 @@ ALWAYS_INLINE void thread_leave(struct thread *thread)
 /* Nothing that the calling thread does is recorded from now on. */
 void thread_ignore_self(void);
 
+/* Whether another thread is in the middle of recording an event. */
+bool threads_others_are_busy(void);
+
 /* The rest needs process_lock(). */
 
 /* Frees what idle threads hold, after recording has stopped. */
 void threads_release(void);
-bool threads_use(const struct channel *channel);
+bool threads_use(const struct channel_writer *writer);
 
 /* In a forked child, where only the calling thread is left. */
 void threads_forget_others(void);

@@ -4,22 +4,20 @@
 
 void word_writer_close(struct word_writer *writer)
 {
-    if (writer->protection)
-        SYSCALL(SYS_mprotect, writer->open_page, PAGE_BYTES, writer->protection);
+    if (writer->was_read_only)
+        SYSCALL(SYS_mprotect, writer->open_page, PAGE_BYTES, PROT_READ);
     writer->open_page = 0;
-    writer->protection = 0;
+    writer->was_read_only = false;
 }
 
 static bool open_page(struct word_writer *writer, uintptr_t address)
 {
     word_writer_close(writer);
     if (!address_is_writable(address)) {
-        /* An older linker puts the symbol table beside code, which other threads may be running. */
-        const Elf64_Phdr *segment = object_find_header(writer->object, PT_LOAD, address);
-        int protection = PROT_READ | (segment && (segment->p_flags & PF_X) ? PROT_EXEC : 0);
-        if (!segment || SYSCALL(SYS_mprotect, page_start(address), PAGE_BYTES, protection | PROT_WRITE) < 0)
+        if (!object_find_header(writer->object, PT_LOAD, address) || object_has_code_at(writer->object, address) ||
+            SYSCALL(SYS_mprotect, page_start(address), PAGE_BYTES, PROT_READ | PROT_WRITE) < 0)
             return false;
-        writer->protection = protection;
+        writer->was_read_only = true;
     }
     writer->open_page = page_start(address);
     return true;

@@ -7,9 +7,9 @@
 struct word_writer {
     const struct object *object;
     uintptr_t open_page;
-    int protection; /* To restore, or 0 if the page was writable anyway. */
+    bool was_read_only;
 };
 
-/* Stores the value unless another thread has changed the word. Fails if the page cannot be made writable. */
+/* Stores the value unless another thread has changed the word. Fails beside code, or if the page stays read-only. */
 bool word_writer_replace(struct word_writer *writer, uintptr_t address, uintptr_t expected, uintptr_t value);
 void word_writer_close(struct word_writer *writer);

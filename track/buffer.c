@@ -8,19 +8,21 @@ enum {
     /* Claiming the solo costs every other thread a cache miss, so it is not tried often. */
     EVENTS_BETWEEN_SOLOS = 256,
     WAKE_RECORDER_CHUNKS = BUDGET_CHUNKS / 4,
-    WAIT_STEP_NS = 10 * NS_PER_MS,
-    PATIENCE_NS = NS_PER_SECOND,
 };
 
 struct buffer_order buffer_order;
 
-void buffer_init(struct buffer *buffer, struct channel *channel, uint32_t slot, const struct channel_settings *settings)
+bool buffer_init(struct buffer *buffer, struct channel_writer *writer, uint32_t slot,
+                 const struct channel_settings *settings)
 {
+    struct channel *channel = writer->chunks.channel;
+    if (!chunk_map_extend(&writer->chunks, BUDGET_CHUNKS + slot + 1))
+        return false;
     *buffer = (struct buffer){
         .position = CHUNK_WORDS - 1,
-        .words = channel->words,
         .slot = &channel->slots[slot],
         .channel = channel,
+        .writer = writer,
         .events_before_solo = EVENTS_BETWEEN_SOLOS,
         .drop_when_full = settings->drop_when_full,
         .time_every_event = settings->time_every_event,
@@ -30,6 +32,12 @@ void buffer_init(struct buffer *buffer, struct channel *channel, uint32_t slot, 
     uint32_t count = channel->slot_count;
     while (count <= slot && !atomic_compare_exchange_weak(&channel->slot_count, &count, slot + 1)) {
     }
+    return true;
+}
+
+void buffer_recover(struct buffer *buffer)
+{
+    buffer->words = chunk_map_words(&buffer->writer->chunks, buffer->position / CHUNK_WORDS);
 }
 
 bool channel_is_read(const struct channel *channel)
@@ -43,21 +51,38 @@ void channel_wake_recorder(struct channel *channel)
         futex_wake(&channel->recorder_asleep, 1);
 }
 
-void channel_wait_for_count(struct channel *channel, _Atomic uint32_t *counter, uint32_t wanted, uint64_t limit_ns)
+void channel_give_up(struct channel *channel, enum channel_state reason)
 {
-    uint64_t deadline = monotonic_ns() + limit_ns;
-    for (uint32_t count;
-         (int32_t)((count = *counter) - wanted) < 0 && channel_is_read(channel) && monotonic_ns() < deadline;) {
-        channel_wake_recorder(channel);
-        futex_wait(counter, count, NS_PER_MS);
+    atomic_compare_exchange_strong(&channel->state, &(uint32_t){CHANNEL_ON}, reason);
+}
+
+static void sleep_or_give_up(struct channel *channel, struct waiter *waiter, _Atomic uint32_t *word, uint32_t expected)
+{
+    channel_wake_recorder(channel);
+    enum wait_verdict verdict = waiter_sleep(waiter, word, expected);
+    if (verdict != WAIT_MAY_GO_ON)
+        channel_give_up(channel, verdict == WAIT_IS_TOO_LONG ? CHANNEL_ABANDONED : CHANNEL_TOO_SLOW);
+}
+
+bool channel_wait_for_count(struct channel_writer *writer, _Atomic uint32_t *counter, uint32_t wanted,
+                            uint64_t limit_ns)
+{
+    struct channel *channel = writer->chunks.channel;
+    struct waiter waiter = {.budget = &writer->budget, .progress = &channel->heartbeat};
+    for (uint32_t count; (int32_t)((count = *counter) - wanted) < 0 && channel_is_read(channel);) {
+        if (waiter.waited_ns >= limit_ns)
+            return false;
+        sleep_or_give_up(channel, &waiter, counter, count);
     }
+    return true;
 }
 
 /* The lowest free chunk, so that a recorder that keeps up keeps the memory in use small. 0 if there is none. */
-static uint64_t claim_chunk(struct channel *channel)
+static uint64_t claim_chunk(struct channel_writer *writer)
 {
-    uint64_t threads = channel->slot_count;
-    uint64_t limit = BUDGET_CHUNKS + (threads < MAX_THREADS ? threads : MAX_THREADS);
+    struct channel *channel = writer->chunks.channel;
+    uint64_t threads = channel->slot_count, mapped = writer->chunks.chunk_count;
+    uint64_t limit = BUDGET_CHUNKS + threads < mapped ? BUDGET_CHUNKS + threads : mapped;
     for (uint64_t first = 0; first < limit; first += 64) {
         _Atomic uint64_t *in_use = &channel->chunk_in_use[first / 64];
         for (uint64_t free; (free = ~(*in_use | (first == 0)));) {
@@ -74,35 +99,27 @@ static uint64_t claim_chunk(struct channel *channel)
     return 0;
 }
 
-static uint64_t wait_for_chunk(struct channel *channel)
+static uint64_t wait_for_chunk(struct channel_writer *writer)
 {
-    uint64_t chunk = 0, stalled_ns = 0;
+    struct channel *channel = writer->chunks.channel;
+    struct waiter waiter = {.budget = &writer->budget, .progress = &channel->heartbeat};
     while (channel_is_read(channel)) {
-        uint32_t heartbeat = channel->heartbeat, freed = channel->chunks_freed;
-        if ((chunk = claim_chunk(channel)))
-            break;
-        channel_wake_recorder(channel);
-        uint64_t start = monotonic_ns();
+        uint32_t freed = channel->chunks_freed;
+        uint64_t chunk = claim_chunk(writer);
+        if (chunk)
+            return chunk;
         channel->waiting_threads++;
-        futex_wait(&channel->chunks_freed, freed, WAIT_STEP_NS);
+        sleep_or_give_up(channel, &waiter, &channel->chunks_freed, freed);
         channel->waiting_threads--;
-        /* Time in which this thread did not run either, as in a frozen container, is not the recorder's fault. */
-        uint64_t waited = monotonic_ns() - start;
-        stalled_ns += waited < 2 * WAIT_STEP_NS ? waited : 2 * WAIT_STEP_NS;
-        if (channel->heartbeat != heartbeat)
-            stalled_ns = 0;
-        if (stalled_ns >= PATIENCE_NS)
-            atomic_compare_exchange_strong(&channel->state, &(uint32_t){CHANNEL_ON}, CHANNEL_ABANDONED);
     }
-    return chunk;
+    return 0;
 }
 
 uint64_t *buffer_switch_chunk(struct buffer *buffer)
 {
-    struct channel *channel = buffer->channel;
-    uint64_t chunk = channel_is_read(channel) ? claim_chunk(channel) : 0;
+    uint64_t chunk = channel_is_read(buffer->channel) ? claim_chunk(buffer->writer) : 0;
     if (!chunk && !buffer->drop_when_full)
-        chunk = wait_for_chunk(channel);
+        chunk = wait_for_chunk(buffer->writer);
     if (!chunk)
         return NULL;
     if (buffer->position < CHUNK_WORDS)
@@ -111,6 +128,7 @@ uint64_t *buffer_switch_chunk(struct buffer *buffer)
         buffer->words[buffer->position] = record_word(RECORD_NEXT, 0, chunk);
     atomic_signal_fence(memory_order_release);
     buffer->position = chunk * CHUNK_WORDS;
+    buffer->words = chunk_map_words(&buffer->writer->chunks, chunk);
     return buffer->words + buffer->position;
 }
 

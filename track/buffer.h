@@ -1,13 +1,20 @@
 /* One thread's writing end of the channel. Runs in the target. */
 #pragma once
 
-#include "track/channel.h"
+#include "track/chunk_map.h"
+
+/* What the threads that write to one channel share. */
+struct channel_writer {
+    struct chunk_map chunks;
+    struct wait_budget budget;
+};
 
 struct buffer {
     uint64_t position; /* The next word to write. */
-    uint64_t *words;
+    uint64_t *words;   /* What to index with a position in the current chunk. */
     struct channel_slot *slot;
     struct channel *channel;
+    struct channel_writer *writer;
     uint32_t events_before_solo;
     bool drop_when_full, time_every_event, use_cpu_counter;
 };
@@ -22,8 +29,13 @@ extern struct buffer_order {
     _Atomic uint64_t last_stamp;
 } buffer_order __attribute__((visibility("hidden")));
 
-void buffer_init(struct buffer *buffer, struct channel *channel, uint32_t slot,
+/* For one thread at a time. Fails if there is no address space for the chunk that another thread needs. */
+bool buffer_init(struct buffer *buffer, struct channel_writer *writer, uint32_t slot,
                  const struct channel_settings *settings);
+
+/* Mends a buffer whose thread may have left buffer_switch_chunk() halfway, by a longjmp from a signal handler. */
+void buffer_recover(struct buffer *buffer);
+
 uint64_t *buffer_switch_chunk(struct buffer *buffer);
 uint64_t *buffer_write_stamp(struct buffer *buffer, uint64_t *out);
 
@@ -31,8 +43,12 @@ uint64_t *buffer_write_stamp(struct buffer *buffer, uint64_t *out);
 bool channel_is_read(const struct channel *channel);
 void channel_wake_recorder(struct channel *channel);
 
-/* Waits until the recorder has raised one of the channel's counters to `wanted`, or the time is up. */
-void channel_wait_for_count(struct channel *channel, _Atomic uint32_t *counter, uint32_t wanted, uint64_t limit_ns);
+/* Ends the recording from the target's side, with one of the states that give a reason. The first reason stays. */
+void channel_give_up(struct channel *channel, enum channel_state reason);
+
+/* Waits until the recorder has raised one of the channel's counters to `wanted`. Returns false if the time ran out. */
+bool channel_wait_for_count(struct channel_writer *writer, _Atomic uint32_t *counter, uint32_t wanted,
+                            uint64_t limit_ns);
 
 /* Room for fewer than CHUNK_WORDS words. NULL when the event must be dropped, or no one reads any more. */
 ALWAYS_INLINE uint64_t *buffer_reserve(struct buffer *buffer, size_t count)

@@ -6,6 +6,7 @@
 
 #include "track/call.h"
 #include "track/system.h"
+#include "track/wait_budget.h"
 
 enum {
     MAX_THREADS = 16384,
@@ -15,6 +16,7 @@ enum {
     /* The chunks that may wait to be read. Each thread may also hold the one that it is filling. */
     BUDGET_CHUNKS = 1024,
     MAX_CHUNKS = BUDGET_CHUNKS + MAX_THREADS,
+    CHUNK_BYTES = CHUNK_WORDS * sizeof(uint64_t),
 };
 
 #define CHANNEL_MAGIC UINT64_C(0x3168636174746168)
@@ -23,13 +25,22 @@ enum channel_state {
     CHANNEL_OPENED,
     CHANNEL_ON,
     CHANNEL_OFF,
-    CHANNEL_ABANDONED, /* The target gave up on a recorder that made no progress. */
+
+    /* The target has ended the recording, for these reasons. */
+    CHANNEL_ABANDONED,     /* The recorder made no progress. */
+    CHANNEL_TOO_SLOW,      /* The recorder held it up too often. */
+    CHANNEL_OUT_OF_MEMORY, /* It is near a limit on its address space or data. */
+    CHANNEL_SANDBOXED,     /* It may no longer make the library's system calls. */
+    CHANNEL_WITHOUT_CLOCK, /* It may no longer read the CPU's counter. */
 };
 
 /* What the library knows that it has missed. */
 enum channel_warning {
     WARNING_UNHOOKED_SLOT = 1 << 0,
     WARNING_TOO_MANY_DEFINITIONS = 1 << 1,
+    WARNING_TOO_MANY_MODULES = 1 << 2,
+    WARNING_AUDITED_CALLS = 1 << 3,
+    WARNING_LATE_ALLOCATOR = 1 << 4,
 };
 
 struct channel_settings {
@@ -45,6 +56,8 @@ struct lobby {
     _Alignas(PAGE_BYTES) _Atomic uint32_t lifeline;
     _Atomic uint32_t knocks;
     _Atomic uint64_t visitors[256]; /* The pid in the upper half, the channel's descriptor in the lower. */
+    _Atomic uint32_t admissions;    /* Counted by the visitors, to see whether the recorder makes progress. */
+    struct wait_budget budget;      /* Of all visitors together. */
 };
 
 enum { MAX_OWN_RANGES = 64 };
@@ -90,9 +103,12 @@ struct channel {
 
     _Alignas(CACHE_LINE) _Atomic uint64_t chunk_in_use[MAX_CHUNKS / 64];
     struct channel_slot slots[MAX_THREADS];
-    /* Chunk 0 is never used. The last one is slack for a reader led to the very end. */
-    _Alignas(PAGE_BYTES) uint64_t words[(MAX_CHUNKS + 1) * CHUNK_WORDS];
+    /* The chunks follow in the file from here on, and a chunk_map reaches them. Chunk 0 is never used. */
+    _Alignas(PAGE_BYTES) char first_page_of_chunks[PAGE_BYTES];
 };
+
+/* With a page of slack after the last chunk, for a reader that is led to its very end. */
+#define CHANNEL_FILE_SIZE (sizeof(struct channel) + (size_t)MAX_CHUNKS * CHUNK_BYTES)
 
 /* A record's first word holds its type, a call and a value. After the value stand the words that follow it. */
 enum record_type {

@@ -1,7 +1,5 @@
 #include "track/memory_gauge.h"
 
-#include <string.h>
-
 /* The library has no larger range, so the target made this one up. */
 enum { LARGEST_OWN_RANGE = 256 << 20 };
 
@@ -54,20 +52,12 @@ static uint64_t measure_own_ranges(const struct memory_gauge *gauge, const struc
 /* The value of a line such as "\nVmRSS:   1234 kB", in bytes. */
 static uint64_t status_size(const char *status, const char *key)
 {
-    size_t length = strlen(key);
-    while (*status && (*status != '\n' || strncmp(status, key, length) != 0))
-        status++;
-    uint64_t kib = 0;
-    for (status += *status ? length : 0; *status && *status != '\n'; status++)
-        if (*status >= '0' && *status <= '9')
-            kib = kib * 10 + (uint64_t)(*status - '0');
-    return kib * 1024;
+    return status_number(status, key) * 1024;
 }
 
 struct memory_use memory_gauge_read(struct memory_gauge *gauge, const struct channel *channel)
 {
-    /* A long list of groups comes before the sizes. */
-    char status[16384];
+    char status[STATUS_FILE_SIZE];
     descriptor_read_start(gauge->open_entry(gauge->context, "status"), status, sizeof status);
     uint64_t resident = status_size(status, "\nVmRSS:");
     uint64_t gross = status_size(status, "\nRssAnon:") + status_size(status, "\nVmSwap:");

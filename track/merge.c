@@ -7,25 +7,26 @@
 
 #include <limits.h>
 
+static bool reserve_streams(struct merge *merge, size_t count)
+{
+    return pages_reserve(&merge->streams, &merge->streams_capacity, count * sizeof *merge->streams) &&
+           pages_reserve(&merge->queue, &merge->queue_capacity, count * sizeof(struct stream *));
+}
+
 bool merge_init(struct merge *merge, struct channel *channel, struct sink *sink, struct merge_listener listener)
 {
     *merge = (struct merge){
-        .channel = channel,
-        .sink = sink,
-        .listener = listener,
-        .tree = {.sink = sink},
-        .streams = pages_map(MAX_THREADS * sizeof *merge->streams),
-        .queue = pages_map(MAX_THREADS * sizeof(struct stream *)),
-    };
-    return merge->streams && merge->queue;
+        .channel = channel, .chunks = {.channel = channel}, .sink = sink, .listener = listener, .tree = {.sink = sink}};
+    return reserve_streams(merge, 1);
 }
 
 void merge_deinit(struct merge *merge)
 {
     for (uint32_t i = 0; i < merge->stream_count; i++)
         pages_unmap(merge->streams[i].stack.entries, merge->streams[i].stack.capacity);
-    pages_unmap(merge->streams, MAX_THREADS * sizeof *merge->streams);
-    pages_unmap(merge->queue, MAX_THREADS * sizeof(struct stream *));
+    pages_unmap(merge->streams, merge->streams_capacity);
+    pages_unmap(merge->queue, merge->queue_capacity);
+    chunk_map_deinit(&merge->chunks);
     pages_unmap(merge->releasing, merge->releasing_capacity);
     pages_unmap(merge->modules, merge->modules_capacity);
     stack_tree_forget(&merge->tree);
@@ -39,6 +40,10 @@ static void read_heads(struct merge *merge, bool is_first_look)
         merge->failure = MERGE_CORRUPT;
         return;
     }
+    if (!reserve_streams(merge, count)) {
+        merge->failure = MERGE_OUT_OF_MEMORY;
+        return;
+    }
     merge->stream_count = count;
     for (uint32_t slot = 0; slot < count; slot++) {
         struct stream *stream = &merge->streams[slot];
@@ -46,14 +51,11 @@ static void read_heads(struct merge *merge, bool is_first_look)
         stream->head = atomic_load_explicit(&channel->slots[slot].head, memory_order_acquire);
         if (stream->head && !stream->position) {
             stream->slot = (uint16_t)slot;
-            stream->chunk = channel->slots[slot].first_chunk;
-            stream->safe_head = stream->position = stream->chunk * CHUNK_WORDS;
-            if (!stream->chunk || stream->chunk >= MAX_CHUNKS) {
-                merge->failure = MERGE_CORRUPT;
+            if (!stream_enter_chunk(merge, stream, channel->slots[slot].first_chunk))
                 return;
-            }
+            stream->safe_head = stream->position = stream->chunk * CHUNK_WORDS;
         }
-        if (is_first_look && !stream->owes)
+        if (is_first_look && !stream->is_behind)
             stream->safe_head = stream->head;
     }
 }
@@ -80,7 +82,7 @@ bool merge_look(struct merge *merge)
     for (uint32_t slot = 0; !merge->failure && slot < merge->stream_count; slot++) {
         struct stream *stream = &merge->streams[slot];
         if (stream->position != stream->head) {
-            stream->next_stamp = stream_peek(merge, stream);
+            stream->next_stamp = stream_peek(stream);
             merge->queue[merge->queue_count++] = stream;
         }
     }
@@ -99,11 +101,11 @@ void merge_read(struct merge *merge)
         for (size_t child = 1; child < 3 && child < merge->queue_count; child++)
             last_stamp = queue[child]->next_stamp < last_stamp ? queue[child]->next_stamp : last_stamp;
         stream_read(merge, stream, last_stamp);
-        stream->owes &= stream->position != stream->safe_head;
+        stream->is_behind &= stream->position != stream->safe_head;
         if (stream->position == stream->head)
             queue[0] = queue[--merge->queue_count];
         else if (!merge->failure)
-            stream->next_stamp = stream_peek(merge, stream);
+            stream->next_stamp = stream_peek(stream);
         sift_down(merge, 0);
     }
     merge_flush_batch(merge);
@@ -115,14 +117,14 @@ void merge_catch_up(struct merge *merge)
 {
     merge_look(merge);
     for (uint32_t slot = 0; slot < merge->stream_count; slot++)
-        merge->streams[slot].owes = merge->streams[slot].position != merge->streams[slot].safe_head;
-    /* Each round pays a debt or reads a thread's last unstamped records, unless the target makes its stamps up. */
+        merge->streams[slot].is_behind = merge->streams[slot].position != merge->streams[slot].safe_head;
+    /* Each round finishes at least one thread's pending records, so many more rounds mean corrupt stamps. */
     for (uint32_t round = 0; !merge->failure; round++) {
         merge_read(merge);
-        bool owed = false;
+        bool is_any_behind = false;
         for (uint32_t slot = 0; slot < merge->stream_count; slot++)
-            owed |= merge->streams[slot].owes;
-        if (!owed)
+            is_any_behind |= merge->streams[slot].is_behind;
+        if (!is_any_behind)
             return;
         if (round > 4 * merge->stream_count + 64)
             merge->failure = MERGE_CORRUPT;

@@ -1,7 +1,7 @@
 /* Reads all threads' records from a channel, which it does not trust, and gives a sink the events in causal order. */
 #pragma once
 
-#include "track/channel.h"
+#include "track/chunk_map.h"
 #include "track/sink.h"
 #include "track/stack_tree.h"
 
@@ -16,6 +16,7 @@ struct merge_listener {
 
 struct merge {
     struct channel *channel;
+    struct chunk_map chunks;
     struct sink *sink;
     struct merge_listener listener;
     const char *failure; /* Once set, nothing more is read. */
@@ -24,8 +25,9 @@ struct merge {
     struct stack_tree tree;
     struct stream *streams;
     uint32_t stream_count;
-    struct stream **queue; /* A heap, by stamp. */
-    size_t queue_count;
+    size_t streams_capacity; /* In bytes, like the other capacities. */
+    struct stream **queue;   /* A heap, by stamp. */
+    size_t queue_count, queue_capacity;
     size_t chunks_in_round;
 
     struct event *releasing; /* Releases whose outcome is not known yet. */

@@ -3,8 +3,6 @@
 #include <limits.h>
 #include <string.h>
 
-#define OUT_OF_MEMORY "the recorder ran out of memory"
-
 enum {
     SIZE_BITS = 48, /* More than any block or mapping needs. */
     MAX_RELEASING = 4 * MAX_THREADS,
@@ -87,7 +85,7 @@ static void begin_release(struct merge *merge, const struct event *event)
         merge->failure = MERGE_CORRUPT;
     else if (!pages_reserve(&merge->releasing, &merge->releasing_capacity,
                             (merge->releasing_count + 1) * sizeof *event))
-        merge->failure = OUT_OF_MEMORY;
+        merge->failure = MERGE_OUT_OF_MEMORY;
     else
         merge->releasing[merge->releasing_count++] = *event;
 }
@@ -102,7 +100,7 @@ ALWAYS_INLINE struct event *add_with_stack(struct merge *merge, const struct str
     }
     uint32_t node = stack_tree_find(&merge->tree, &stream->stack);
     if (UNLIKELY(!node)) {
-        merge->failure = OUT_OF_MEMORY;
+        merge->failure = MERGE_OUT_OF_MEMORY;
         return NULL;
     }
     if (UNLIKELY(merge->releasing_count))
@@ -121,7 +119,7 @@ ALWAYS_INLINE size_t read_frames(struct merge *merge, struct thread_stack *stack
         return 0;
     }
     if (UNLIKELY(size > stack->capacity) && !pages_reserve(&stack->entries, &stack->capacity, size)) {
-        merge->failure = OUT_OF_MEMORY;
+        merge->failure = MERGE_OUT_OF_MEMORY;
         return 0;
     }
     struct stack_level *entry = stack->entries + kept;
@@ -148,7 +146,7 @@ static void add_module(struct merge *merge, const struct module *module)
     }
     bool replaces = count != merge->module_count;
     if (!pages_reserve(&merge->modules, &merge->modules_capacity, (count + 1) * sizeof *module)) {
-        merge->failure = OUT_OF_MEMORY;
+        merge->failure = MERGE_OUT_OF_MEMORY;
         return;
     }
     merge->modules[count] = *module;
@@ -175,16 +173,28 @@ static void read_module(struct merge *merge, const uint64_t *bytes, size_t size)
     futex_wake(&merge->channel->modules_read, INT_MAX);
 }
 
+bool stream_enter_chunk(struct merge *merge, struct stream *stream, uint64_t chunk)
+{
+    bool exists = chunk && chunk < MAX_CHUNKS;
+    if (!exists || !chunk_map_extend(&merge->chunks, chunk + 1)) {
+        merge->failure = exists ? MERGE_OUT_OF_MEMORY : MERGE_CORRUPT;
+        return false;
+    }
+    stream->chunk = chunk;
+    stream->words = chunk_map_words(&merge->chunks, chunk);
+    return true;
+}
+
 static void follow_link(struct merge *merge, struct stream *stream, uint64_t next_chunk)
 {
     struct channel *channel = merge->channel;
+    uint64_t finished = stream->chunk;
     /* Links that go on for more chunks than can be in use form a loop. */
-    if (!next_chunk || next_chunk >= MAX_CHUNKS || ++merge->chunks_in_round > BUDGET_CHUNKS + merge->stream_count) {
+    if (++merge->chunks_in_round > BUDGET_CHUNKS + merge->stream_count)
         merge->failure = MERGE_CORRUPT;
+    if (merge->failure || !stream_enter_chunk(merge, stream, next_chunk))
         return;
-    }
-    atomic_fetch_and(&channel->chunk_in_use[stream->chunk / 64], ~(UINT64_C(1) << stream->chunk % 64));
-    stream->chunk = next_chunk;
+    atomic_fetch_and(&channel->chunk_in_use[finished / 64], ~(UINT64_C(1) << finished % 64));
     if (merge->chunks_in_round % CHUNKS_BETWEEN_WAKES == 1) {
         channel->heartbeat++;
         channel->chunks_freed++;
@@ -254,7 +264,7 @@ __attribute__((noinline)) static size_t read_rare(struct merge *merge, struct st
 void stream_read(struct merge *merge, struct stream *stream, uint64_t last_stamp)
 {
     enum { PREFETCH_WORDS = 64 };
-    const uint64_t *const words = merge->channel->words;
+    const uint64_t *words = stream->words;
     const uint64_t safe_head = stream->safe_head;
     uint64_t position = stream->position, chunk_end = (stream->chunk + 1) * CHUNK_WORDS;
     bool is_first = true;
@@ -289,6 +299,7 @@ void stream_read(struct merge *merge, struct stream *stream, uint64_t last_stamp
         }
         case RECORD_NEXT:
             follow_link(merge, stream, word >> RECORD_VALUE_SHIFT);
+            words = stream->words;
             position = stream->chunk * CHUNK_WORDS;
             chunk_end = position + CHUNK_WORDS;
             break;
@@ -299,8 +310,8 @@ void stream_read(struct merge *merge, struct stream *stream, uint64_t last_stamp
     stream->position = position;
 }
 
-uint64_t stream_peek(const struct merge *merge, const struct stream *stream)
+uint64_t stream_peek(const struct stream *stream)
 {
-    const uint64_t *record = &merge->channel->words[stream->position];
+    const uint64_t *record = &stream->words[stream->position];
     return (load(record) & 15) == RECORD_STAMP ? load(record + 1) : stream->stamp;
 }

@@ -1,34 +1,72 @@
 #include "track/system.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <time.h>
 
-static void *map_lazily(size_t size, int flags, int fd)
+_Atomic bool system_calls_are_barred;
+static size_t spare_address_space, spare_data;
+
+static void *map_lazily(size_t size, int protection, int flags, int fd)
 {
     /* After mlockall(MCL_FUTURE), an accessible mapping would be filled in and pinned whole. */
     long pages = SYSCALL(SYS_mmap, NULL, size, PROT_NONE, flags | MAP_NORESERVE, fd, 0);
     if (pages < 0)
         return NULL;
     SYSCALL(SYS_munlock, pages, size);
-    if (SYSCALL(SYS_mprotect, pages, size, PROT_READ | PROT_WRITE) < 0) {
+    if (SYSCALL(SYS_mprotect, pages, size, protection) < 0) {
         pages_unmap((void *)pages, size);
         return NULL;
     }
     return (void *)pages;
 }
 
+/* Only the kernel knows how much is in use, so this maps that much for a moment. */
+static bool fits_under_limit(int resource, size_t size, int protection)
+{
+    struct rlimit limit = {0};
+    if (SYSCALL(SYS_prlimit64, 0, resource, NULL, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY)
+        return true;
+    void *pages = map_lazily(size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    pages_unmap(pages, size);
+    return pages != NULL;
+}
+
+bool pages_are_available(size_t address_space, size_t data)
+{
+    return fits_under_limit(RLIMIT_AS, address_space, PROT_NONE) &&
+           (!data || fits_under_limit(RLIMIT_DATA, data, PROT_READ | PROT_WRITE));
+}
+
+void pages_leave_free(size_t address_space, size_t data)
+{
+    spare_address_space = address_space;
+    spare_data = data;
+}
+
+static bool may_map(size_t size, bool is_private)
+{
+    return !spare_address_space || pages_are_available(size + spare_address_space, is_private ? size + spare_data : 0);
+}
+
 void *pages_map(size_t size)
 {
-    return map_lazily(size, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    return may_map(size, true) ? map_lazily(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1) : NULL;
+}
+
+void *pages_map_again(void *first_page, size_t size)
+{
+    long pages = may_map(size, false) ? SYSCALL(SYS_mremap, first_page, 0, size, MREMAP_MAYMOVE) : -ENOMEM;
+    return pages < 0 ? NULL : (void *)pages;
 }
 
 void *pages_map_file(int fd, size_t size)
 {
-    void *pages = map_lazily(size, MAP_SHARED, fd);
+    void *pages = may_map(size, false) ? map_lazily(size, PROT_READ | PROT_WRITE, MAP_SHARED, fd) : NULL;
     if (pages)
         SYSCALL(SYS_madvise, pages, size, MADV_DONTDUMP);
     return pages;
@@ -66,8 +104,12 @@ bool pages_reserve(void *pages_pointer, size_t *capacity, size_t size)
 
 bool address_is_readable(uintptr_t address)
 {
-    /* The kernel copies the signal set in before it rejects the operation. */
-    return address >= PAGE_BYTES && SYSCALL(SYS_rt_sigprocmask, -1, address & -(uintptr_t)8, NULL, 8) == -EINVAL;
+    /* Compares the word with 0, and moves no waiter either way. Of all calls, sandboxes forbid futex least often. */
+    uint32_t unused = 0;
+    if (address < PAGE_BYTES)
+        return false;
+    long result = SYSCALL(SYS_futex, address & -(uintptr_t)8, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, &unused, 0);
+    return result == 0 || result == -EAGAIN;
 }
 
 bool address_is_writable(uintptr_t address)
@@ -96,6 +138,13 @@ void monotonic_use(void *read_clock)
     monotonic_source = read_clock;
 }
 
+bool clock_is_readable(void)
+{
+    int mode = PR_TSC_ENABLE;
+    SYSCALL(SYS_prctl, PR_GET_TSC, &mode);
+    return mode == PR_TSC_ENABLE;
+}
+
 uint64_t monotonic_ns(void)
 {
     struct timespec now;
@@ -118,4 +167,22 @@ size_t descriptor_read_start(long fd, char *text, size_t size)
     length = length < 0 ? 0 : length;
     text[length] = '\0';
     return (size_t)length;
+}
+
+uint64_t decimal_number(const char *text)
+{
+    uint64_t value = 0;
+    for (; *text >= '0' && *text <= '9'; text++)
+        value = value * 10 + (uint64_t)(*text - '0');
+    return value;
+}
+
+uint64_t status_number(const char *status, const char *key)
+{
+    size_t length = strlen(key);
+    while (*status && (*status != '\n' || strncmp(status, key, length) != 0))
+        status++;
+    for (status += *status ? length : 0; *status == ' ' || *status == '\t';)
+        status++;
+    return decimal_number(status);
 }

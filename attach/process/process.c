@@ -66,9 +66,6 @@ static bool identify(struct process *process, struct error *error)
         process->directory = open_directory(leader);
     }
 
-    if (!wait_for_own_memory(leader, parent, error))
-        return false;
-
     struct task_stat stat;
     if (!procfs_read_thread_stat(process, process->pid, &stat))
         return diagnose_missing(process->pid, error);
@@ -78,6 +75,8 @@ static bool identify(struct process *process, struct error *error)
         error_set(error, "it is a kernel thread, which has no heap");
         return error_set_remedy(error, "give the pid of a program; kmemleak finds leaks in the kernel");
     }
+    if (!wait_for_own_memory(leader, parent, error))
+        return false;
     if (!find_live_thread(process)) {
         error_set(error, "it has already exited, and is a zombie");
         return error_set_remedy(error, "give the pid of a running process");

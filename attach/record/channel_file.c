@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -12,7 +13,7 @@ struct channel *channel_file_map(int fd, struct error *error)
     struct stat status;
     struct statfs file_system;
     int seals = fcntl(fd, F_GET_SEALS);
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) != 0 || status.st_size != sizeof(struct channel) ||
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) != 0 || status.st_size != CHANNEL_FILE_SIZE ||
         fstatfs(fd, &file_system) != 0 || file_system.f_type != TMPFS_MAGIC) {
         error_set(error, "the process offered memory that is no channel of this version");
         return NULL;
@@ -36,9 +37,18 @@ bool channel_file_answer(int fd, bool is_wanted)
     return is_waiting;
 }
 
+static void free_chunks(struct channel *channel)
+{
+    size_t size = (BUDGET_CHUNKS + MIN(channel->slot_count, (uint32_t)MAX_THREADS)) * (size_t)CHUNK_BYTES;
+    void *chunks = pages_map_again(channel->first_page_of_chunks, size);
+    if (chunks)
+        madvise(chunks, size, MADV_REMOVE);
+    pages_unmap(chunks, size);
+}
+
 void channel_file_unmap(struct channel *channel)
 {
     if (channel && channel->state != CHANNEL_OPENED)
-        madvise(channel->words, sizeof channel->words, MADV_REMOVE);
+        free_chunks(channel);
     pages_unmap(channel, sizeof *channel);
 }

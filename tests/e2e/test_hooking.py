@@ -1,6 +1,8 @@
 """Every way to reach an allocator is seen, once, and behaves as it did without the hooks."""
 
+import re
 import shutil
+import struct
 import sys
 from pathlib import Path
 
@@ -122,7 +124,13 @@ def test_a_plugin_with_another_allocator_keeps_it(spawn, mode, loaded_before, wr
     process = start(spawn, target("host.c"), mode, plugin, preload=wrapper if wrapped == "host" else "")
     if loaded_before:
         work(process)
-    assert plugin_figures(record(process))[1:] == [(1, 0), (1, 502)]
+    with recording(process):
+        work(process)
+    report = report_json(TRACE)
+    assert report["complete"] and plugin_figures(report)[1:] == [(1, 0), (1, 502)]
+    # Its constructor has run before the hooks could know of its allocator.
+    is_late = not loaded_before and (mode, wrapped) != ("deep", "host")
+    assert ["allocator of its own" in str(warning) for warning in report["warnings"]] == [True] * is_late
     work(process)
 
 
@@ -169,3 +177,26 @@ def test_frees_through_a_copied_pointer_are_missed_and_not_leaked(spawn):
     report = report_json(TRACE)
     assert (report["missed_frees"], report["totals"]["leaked_allocations"]) == (99, 1)
     heapattach("check", "--max-leaked", "0", TRACE, status=4)
+
+
+def test_a_slot_that_is_reached_twice_is_not_taken_for_unhooked(spawn):
+    """As the loader's own slots are before glibc 2.32. Here one table of relocations takes in the other."""
+    program = target("calls.c", "-Wl,-z,now")
+    dynamic = run("readelf", "-d", program).stdout
+    sizes = {tag: int(size) for tag, size in re.findall(r"\((\w+)\) +(\d+) \(bytes", dynamic)}
+    entry, image = struct.Struct("QQ").pack, program.read_bytes()
+    dt_relasz = 8
+    assert image.count(entry(dt_relasz, sizes["RELASZ"])) == 1
+    shutil.copy(program, "calls")
+    Path("calls").write_bytes(
+        image.replace(entry(dt_relasz, sizes["RELASZ"]), entry(dt_relasz, sizes["RELASZ"] + sizes["PLTRELSZ"])))
+    record(start(spawn, "./calls", "slots"))
+
+
+def test_calls_that_an_auditor_watches_are_said_to_be_unseen(spawn):
+    process = start(spawn, target("calls.c", "-Wl,-z,lazy"), "slots", env={"LD_AUDIT": str(library("auditor.c"))})
+    work(process)
+    with recording(process):
+        work(process)
+    assert re.search("LD_AUDIT|dlmopen", str(report_json(TRACE)["warnings"]))
+    heapattach("check", "--max-leaked", "1G", TRACE, status=4)

@@ -1,10 +1,12 @@
 """The library's own memory is kept apart from the program's, and takes little of its address space."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from hooking import TRACE, recording, start, target, work
+from harness import COMMAND, heapattach, report_json
+from hooking import TRACE, mappings, recording, start, target, work
 
 
 def anonymous_sizes():
@@ -27,3 +29,35 @@ def test_memory_is_measured_once_more_in_exit(spawn):
         process.wait()
     sizes = anonymous_sizes()
     assert sizes[-1] - sizes[0] >= 8 << 20
+
+
+def test_the_program_keeps_nearly_all_of_its_address_space(spawn):
+    process = start(spawn, target("hungry.c"), "as", 200)
+    with recording(process):
+        assert process.ask("take 180") == "done"
+    assert report_json(TRACE)["complete"]
+
+
+@pytest.mark.parametrize("limit, room", [("as", 40), ("data", 12)])
+def test_attaching_is_refused_near_a_limit(spawn, limit, room):
+    process = start(spawn, target("hungry.c"), limit, room)
+    assert "limit" in heapattach("-o", TRACE, process.pid, status=3).stderr
+    assert process.ask(f"take {room - 4}") == "done"
+
+
+@pytest.mark.parametrize("limit, first, rest", [("as", 165, 14), ("data", 180, 6)])
+def test_the_recording_ends_before_it_takes_the_last_of_the_room(spawn, limit, first, rest):
+    process = start(spawn, target("hungry.c"), limit, 200)
+    with recording(process, "--raw", status=4):
+        for order in (f"take {first}", "threads 1000", f"take {rest}"):
+            assert process.ask(order) == "done"
+    assert "near its limit" in Path(TRACE).read_text().splitlines()[-1]
+
+
+def test_the_recorder_maps_only_what_is_in_use(spawn):
+    process = start(spawn, target("life.c"), "descriptors")
+    recorder = spawn(COMMAND, "--foreground", "-o", TRACE, process.pid, stderr=subprocess.STDOUT)
+    assert "recording" in recorder.read_line()
+    work(process)
+    shared = [m.end - m.start for m in mappings(recorder.pid) if m.path.startswith("/memfd:heapattach")]
+    assert 0 < sum(shared) < 4 << 20

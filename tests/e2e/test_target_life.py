@@ -33,8 +33,8 @@ def test_a_child_leaves_its_parents_trace_clean(spawn, mode):
 
 
 @pytest.mark.parametrize("mode, reason, status", [
-    ("kill", "died", -signal.SIGKILL), ("crash", "died", -signal.SIGSEGV), ("_exit", "died", 0), ("daemon", "died", 0),
-    ("exec", "exec", 0),
+    ("kill", "died", -signal.SIGKILL), ("crash", "died", -signal.SIGSEGV), ("_exit", "exited", 0),
+    ("daemon", "died", 0), ("vfork_then_kill", "died", -signal.SIGKILL), ("exec", "exec", 0),
 ])
 def test_every_finished_call_is_there_however_the_program_ends(spawn, mode, reason, status):
     process = start(spawn, target("life.c"), mode)

@@ -245,7 +245,7 @@ def test_a_program_that_reuses_every_descriptor_keeps_its_files_and_its_trace(al
     assert leaked("t") == 20001
 
 
-@pytest.mark.parametrize("how, reason", [("thread", "exited"), ("at once", "died")])
+@pytest.mark.parametrize("how, reason", [("thread", "exited"), ("at once", "exited")])
 def test_other_ways_to_end_lose_neither_events_nor_output(spawn, how, reason):
     process = spawn(linked("alone.c"), env=preloading("t"))
     order(process, "leak 6")

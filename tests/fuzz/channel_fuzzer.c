@@ -32,8 +32,10 @@ static uint64_t take_number(char **script)
 static const char *play(char *script, struct journal *journal, struct channel *channel)
 {
     struct buffer buffers[THREADS], *buffer = buffers;
+    struct channel_writer writer = {.chunks.channel = channel};
     for (uint32_t slot = 0; slot < THREADS; slot++)
-        buffer_init(&buffers[slot], channel, slot, &(struct channel_settings){.drop_when_full = true});
+        if (!buffer_init(&buffers[slot], &writer, slot, &(struct channel_settings){.drop_when_full = true}))
+            abort();
     const char *failure = NULL;
     while (*script && !failure) {
         char letter = *script++;
@@ -57,6 +59,7 @@ static const char *play(char *script, struct journal *journal, struct channel *c
         }
     }
     const char *last_failure = journal_stop(journal);
+    chunk_map_deinit(&writer.chunks);
     return failure ? failure : last_failure;
 }
 
@@ -79,7 +82,11 @@ static const struct located_module *no_module(void *context, uint64_t address)
 
 static void record(char *script, enum trace_kind kind, uint64_t sample_interval, int fd)
 {
-    struct channel *channel = xchecked(pages_map(sizeof *channel));
+    int file = memfd_create("channel", 0);
+    if (ftruncate(file, CHANNEL_FILE_SIZE) != 0)
+        abort();
+    struct channel *channel = xchecked(pages_map_file(file, sizeof *channel));
+    close(file);
     channel->magic = CHANNEL_MAGIC;
     channel->state = CHANNEL_ON;
     channel->lifeline = 1;

@@ -52,7 +52,9 @@ def record(process, *options):
     with recording(process, *options):
         work(process)
     report = report_json(TRACE)
-    assert report["complete"] and not report["warnings"] and not report["missed_frees"]
+    # A sanitizer or an interpreter has memory of its own, which may grow.
+    assert all("unexplained" in warning for warning in report["warnings"]), report["warnings"]
+    assert report["complete"] and not report["missed_frees"]
     return report
 
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <elf.h>
+#include <linux/audit.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/ucontext.h>
@@ -30,6 +31,13 @@ enum {
 #define CPU_COUNTER_CLOCKSOURCE "tsc"
 
 #define CPU_VDSO_CLOCK_GETTIME "__vdso_clock_gettime"
+
+/* What a seccomp filter is told the CPU is. */
+#define CPU_AUDIT_ARCHITECTURE AUDIT_ARCH_X86_64
+
+/* What a library for LD_AUDIT defines to watch calls through the PLT. */
+#define CPU_AUDIT_PLT_ENTER "la_x86_64_gnu_pltenter"
+#define CPU_AUDIT_PLT_EXIT "la_x86_64_gnu_pltexit"
 
 /* The registers that unwinding follows. */
 struct registers {

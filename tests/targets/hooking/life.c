@@ -82,6 +82,15 @@ static void be_killed(void)
     raise(SIGKILL);
 }
 
+static void be_killed_after_vfork(void)
+{
+    pid_t child = vfork();
+    if (child == 0)
+        _exit(0);
+    await(child);
+    be_killed();
+}
+
 static void crash(void)
 {
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
@@ -103,7 +112,7 @@ static struct channel *find_channel(void)
 {
     FILE *maps = fopen("/proc/self/maps", "r");
     char line[512];
-    while (fgets(line, sizeof line, maps) && !strstr(line, "/memfd:heapattach ")) {
+    while (fgets(line, sizeof line, maps) && !(strstr(line, "/memfd:heapattach ") && strstr(line, " 00000000 "))) {
     }
     REQUIRE(!feof(maps));
     return (struct channel *)strtoul(line, NULL, 16);
@@ -118,7 +127,7 @@ static void scribble(void)
         size_t offset, size;
     } parts[] = {{"all", 0, 16 << 20}, {PART(lifeline)}, {PART(chunk_in_use)}, {PART(slots)}, {PART(state)}};
     /* A mapping of its own, since the library's goes when the recorder gives up. */
-    char *channel = mremap(find_channel(), 0, sizeof(struct channel), MREMAP_MAYMOVE);
+    char *channel = mremap(find_channel(), 0, CHANNEL_FILE_SIZE, MREMAP_MAYMOVE);
     for (size_t i = 0; i < LENGTH_OF(parts); i++)
         if (strcmp(arguments[2], parts[i].name) == 0)
             memset(channel + parts[i].offset, atoi(arguments[3]), parts[i].size);
@@ -143,6 +152,7 @@ int main(int argc, char **argv)
         {"daemon", daemonise},
         {"exec", replace_program},
         {"kill", be_killed},
+        {"vfork_then_kill", be_killed_after_vfork},
         {"crash", crash},
         {"_exit", leave_at_once},
         {"grow_and_exit", grow_and_exit},

@@ -1,0 +1,16 @@
+/* Begins and ends a recording in the target: from the opening of a channel to its release. */
+#pragma once
+
+#include "track/channel.h"
+
+/* These return a negative errno on failure. */
+
+/* Makes a channel, and returns its descriptor. */
+long lifecycle_open(void);
+
+/* Hooks the program for the channel that this thread opened, or releases it. These two need the load lock. */
+long lifecycle_start(bool is_program_start);
+long lifecycle_stop(void);
+
+/* Before the program starts: opens a channel, offers it in the lobby, and starts if a recorder takes it. */
+void lifecycle_start_through(struct lobby *lobby);
