@@ -1,95 +1,161 @@
 /* Finds an allocator that the hooks cannot reach, above all one that is linked into the executable. */
+#include "attach/process/procfs.h"
 #include "attach/process/program.h"
 
+#include <fcntl.h>
 #include <gelf.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
+
+enum allocator_row { JEMALLOC, MIMALLOC, TCMALLOC, RPMALLOC, SNMALLOC, OWN_MALLOC, ALLOCATOR_COUNT };
 
 /* A stripped executable is known by a message that only the allocator itself contains. */
 static const struct {
     const char *name, *symbols[5], *message;
-} allocators[] = {
-    {"jemalloc", {"je_malloc", "je_mallocx", "_rjem_malloc", "_rjem_mallocx"}, "<jemalloc>: Error in"},
-    {"mimalloc", {"mi_malloc", "mi_malloc_aligned"}, "mimalloc: error: "},
-    {"tcmalloc", {"tc_malloc", "TCMallocInternalMalloc"}, "TCMALLOC_RELEASE_RATE"},
-    {"rpmalloc", {"rpmalloc"}, NULL},
-    {"snmalloc", {"sn_malloc", "sn_rust_alloc"}, NULL},
-    {"its own malloc", {"malloc"}, NULL},
+} allocators[ALLOCATOR_COUNT] = {
+    [JEMALLOC] = {"jemalloc", {"je_malloc", "je_mallocx", "_rjem_malloc", "_rjem_mallocx"}, "<jemalloc>: Error in"},
+    [MIMALLOC] = {"mimalloc", {"mi_malloc", "mi_malloc_aligned"}, "mimalloc: error: "},
+    [TCMALLOC] = {"tcmalloc", {"tc_malloc", "TCMallocInternalMalloc"}, "TCMALLOC_RELEASE_RATE"},
+    [RPMALLOC] = {"rpmalloc", {"rpmalloc"}, NULL},
+    [SNMALLOC] = {"snmalloc", {"sn_malloc", "sn_rust_alloc"}, NULL},
+    [OWN_MALLOC] = {"its own malloc", {"malloc"}, NULL},
 };
 
-enum { NO_ALLOCATOR = LENGTH_OF(allocators) };
+enum { LARGEST_SECTION = 1 << 30 };
 
-static size_t match_symbol(const char *name)
+struct executable_contents {
+    bool has[ALLOCATOR_COUNT];
+    bool imports_malloc, is_rust;
+};
+
+static void match_symbol(struct executable_contents *contents, const char *name)
 {
-    if (!strstr(name, "alloc"))
-        return NO_ALLOCATOR;
-    for (size_t i = 0; i < LENGTH_OF(allocators); i++)
+    for (size_t i = 0; i < ALLOCATOR_COUNT; i++)
         for (const char *const *symbol = allocators[i].symbols; *symbol; symbol++)
-            if (strcmp(name, *symbol) == 0)
-                return i;
-    return NO_ALLOCATOR;
+            contents->has[i] |= strcmp(name, *symbol) == 0;
 }
 
-/* The searches return the first row of the table that fits. */
-static size_t search_symbols(Elf *elf, Elf_Scn *section, const GElf_Shdr *header)
+static void search_symbols(struct executable_contents *contents, Elf *elf, Elf_Scn *section, const GElf_Shdr *header)
 {
-    size_t found = NO_ALLOCATOR;
     Elf_Data *data = elf_getdata(section, NULL);
     GElf_Sym symbol;
     for (int i = 0; gelf_getsym(data, i, &symbol); i++) {
-        if (symbol.st_shndx == SHN_UNDEF || GELF_ST_TYPE(symbol.st_info) != STT_FUNC)
-            continue;
         const char *name = elf_strptr(elf, header->sh_link, symbol.st_name);
-        size_t match = name ? match_symbol(name) : NO_ALLOCATOR;
-        found = match < found ? match : found;
+        if (!name || !strstr(name, "alloc"))
+            continue;
+        if (symbol.st_shndx == SHN_UNDEF)
+            contents->imports_malloc |= strcmp(name, "malloc") == 0;
+        else if (GELF_ST_TYPE(symbol.st_info) == STT_FUNC)
+            match_symbol(contents, name);
     }
-    return found;
 }
 
-static size_t search_messages(Elf_Scn *section)
+static bool has_text(Elf_Scn *section, const char *text)
 {
     const Elf_Data *data = elf_rawdata(section, NULL);
-    for (size_t i = 0; data && data->d_buf && i < LENGTH_OF(allocators); i++) {
-        const char *message = allocators[i].message;
-        if (message && memmem(data->d_buf, data->d_size, message, strlen(message)))
-            return i;
-    }
-    return NO_ALLOCATOR;
+    return data && data->d_buf && memmem(data->d_buf, data->d_size, text, strlen(text));
 }
 
-static size_t search_file(int file)
+/* The file is read, not mapped: once the process has gone, its owner may truncate it. */
+static void search_file(struct executable_contents *contents, int file)
 {
     elf_version(EV_CURRENT);
-    Elf *elf = elf_begin(file, ELF_C_READ_MMAP, NULL);
+    Elf *elf = elf_begin(file, ELF_C_READ, NULL);
     Elf_Scn *constants = NULL;
-    size_t found = NO_ALLOCATOR, section_names = 0;
+    size_t section_names = 0;
     bool stripped = true;
     elf_getshdrstrndx(elf, &section_names);
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
         GElf_Shdr header;
-        if (!gelf_getshdr(section, &header))
+        if (!gelf_getshdr(section, &header) || header.sh_size > LARGEST_SECTION)
             continue;
         const char *name = elf_strptr(elf, section_names, header.sh_name);
         if (name && strcmp(name, ".rodata") == 0)
             constants = section;
-        if (header.sh_type == SHT_SYMTAB) {
-            stripped = false;
-            found = search_symbols(elf, section, &header);
-        }
+        stripped &= header.sh_type != SHT_SYMTAB;
+        if (header.sh_type == SHT_SYMTAB || header.sh_type == SHT_DYNSYM)
+            search_symbols(contents, elf, section, &header);
     }
-    if (stripped)
-        found = search_messages(constants);
+    for (size_t i = 0; stripped && i < ALLOCATOR_COUNT; i++)
+        contents->has[i] |= allocators[i].message && has_text(constants, allocators[i].message);
+    contents->is_rust = contents->has[MIMALLOC] && has_text(constants, "/library/core/src/");
     elf_end(elf);
+}
+
+static struct executable_contents search_executable(const struct program *program)
+{
+    struct executable_contents contents = {0};
+    if (!program->executable || program->executable == program->loader)
+        return contents;
+    const struct object *executable = &program->executable->object;
+    for (size_t i = 0; i < ALLOCATOR_COUNT; i++)
+        for (const char *const *symbol = allocators[i].symbols; *symbol; symbol++)
+            contents.has[i] |= object_find_address(executable, *symbol) != 0;
+    int file = maps_open_file(&program->maps, program->process, executable->start);
+    if (file >= 0) {
+        search_file(&contents, file);
+        close(file);
+    }
+    return contents;
+}
+
+/* mimalloc maps nothing before its first allocation, and then asks for addresses that the kernel never picks. */
+static bool has_mimalloc_addresses(const struct mapping *mapping)
+{
+    return mapping->start >= UINT64_C(2) << 40 && mapping->start < UINT64_C(30) << 40;
+}
+
+/* Its version 3 takes any address, for a gibibyte at a time. */
+static bool may_be_mimalloc_heap(const struct mapping *mapping)
+{
+    return has_mimalloc_addresses(mapping) || mapping->end - mapping->start >= UINT64_C(1) << 30;
+}
+
+static bool has_anonymous_mapping(const struct program *program, bool (*fits)(const struct mapping *))
+{
+    for (size_t i = 0; i < program->maps.mappings.count; i++) {
+        const struct mapping *mapping = &program->maps.mappings.items[i];
+        if (!mapping->inode && mapping->protection & PROT_WRITE && fits(mapping))
+            return true;
+    }
+    return false;
+}
+
+static bool has_setting(const struct process *process, const char *prefix)
+{
+    size_t size = 0;
+    char *settings = procfs_read_descriptor(process_open_entry(process, "environ", O_RDONLY), &size);
+    bool found = false;
+    for (size_t at = 0; settings && at < size && !found; at += strlen(settings + at) + 1)
+        found = strncmp(settings + at, prefix, strlen(prefix)) == 0;
+    free(settings);
     return found;
 }
 
-static size_t search_exports(const struct object *object)
+/* CPython has bundled mimalloc since 3.13, the release that added this function. */
+static const struct object *find_python_with_mimalloc(const struct program *program)
 {
-    for (size_t i = 0; i < LENGTH_OF(allocators); i++)
-        for (const char *const *symbol = allocators[i].symbols; *symbol; symbol++)
-            if (object_find_address(object, *symbol))
-                return i;
-    return NO_ALLOCATOR;
+    for (size_t i = 0; i < program->modules.count; i++)
+        if (object_find_address(&program->modules.items[i].object, "Py_GetConstant"))
+            return &program->modules.items[i].object;
+    return NULL;
+}
+
+/* A program that is only starting has no heap yet, so what it is about to do counts too. */
+static bool python_uses_mimalloc(const struct program *program, const struct object *python)
+{
+    bool is_free_threaded = object_find_address(python, "_Py_MergeZeroLocalRefcount");
+    return is_free_threaded || has_setting(program->process, "PYTHONMALLOC=mimalloc") ||
+           has_anonymous_mapping(program, has_mimalloc_addresses);
+}
+
+/* Rust's linker drops an allocator that is not the program's own. */
+static bool uses_mimalloc(const struct program *program, const struct executable_contents *contents)
+{
+    return contents->has[OWN_MALLOC] || !contents->imports_malloc || contents->is_rust ||
+           has_anonymous_mapping(program, may_be_mimalloc_heap);
 }
 
 /* Only since glibc 2.35 does the loader list the namespaces that dlmopen makes. */
@@ -103,26 +169,50 @@ static bool has_unlisted_namespace(const struct program *program)
     return copies > 1 && program_glibc_minor(program) < 35;
 }
 
-char *process_find_blind_spots(const struct process *process)
+/* Only mimalloc can be seen to be idle: jemalloc and tcmalloc set up their heaps at the start, used or not. */
+static char *describe_blind_spot(const struct program *program)
+{
+    struct executable_contents contents = search_executable(program);
+    const struct object *python = find_python_with_mimalloc(program);
+    if (python && python_uses_mimalloc(program, python))
+        return xstrdup("this Python allocates from its bundled mimalloc, and those calls cannot be seen");
+    contents.has[MIMALLOC] &= contents.has[OWN_MALLOC] || (!python && uses_mimalloc(program, &contents));
+    for (size_t i = 0; i < ALLOCATOR_COUNT; i++)
+        if (contents.has[i])
+            return xasprintf(
+                "the executable has %s linked in statically, and its calls to that allocator cannot be seen",
+                allocators[i].name);
+    if (has_unlisted_namespace(program))
+        return xstrdup("the process has used dlmopen, and before glibc 2.35 what that loads cannot be seen");
+    return NULL;
+}
+
+/* Python chooses its allocator once, at the start. */
+static char *describe_idle_allocator(const struct program *program)
+{
+    if (find_python_with_mimalloc(program))
+        return NULL;
+    struct executable_contents contents = search_executable(program);
+    if (!contents.has[MIMALLOC] || uses_mimalloc(program, &contents))
+        return NULL;
+    return xstrdup("the executable holds mimalloc but has not used it so far; calls to it would not be seen");
+}
+
+static char *examine(const struct process *process, char *(*describe)(const struct program *))
 {
     struct program program;
     struct error ignored;
-    size_t found = NO_ALLOCATOR;
-    if (program_init(&program, process, &ignored) && program.executable && program.executable != program.loader) {
-        const struct object *executable = &program.executable->object;
-        found = search_exports(executable);
-        int file = found == NO_ALLOCATOR ? maps_open_file(&program.maps, process, executable->start) : -1;
-        if (file >= 0) {
-            found = search_file(file);
-            close(file);
-        }
-    }
-    bool is_partly_hidden = has_unlisted_namespace(&program);
+    char *text = program_init(&program, process, &ignored) ? describe(&program) : NULL;
     program_deinit(&program);
-    if (found == NO_ALLOCATOR && is_partly_hidden)
-        return xstrdup("the process has used dlmopen, and before glibc 2.35 what that loads cannot be seen");
-    if (found == NO_ALLOCATOR)
-        return NULL;
-    return xasprintf("the executable has %s linked in statically, and its calls to that allocator cannot be seen",
-                     allocators[found].name);
+    return text;
+}
+
+char *process_find_blind_spots(const struct process *process)
+{
+    return examine(process, describe_blind_spot);
+}
+
+char *process_find_idle_allocator(const struct process *process)
+{
+    return examine(process, describe_idle_allocator);
 }

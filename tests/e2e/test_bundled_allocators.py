@@ -1,0 +1,39 @@
+"""An allocator inside the executable spoils the verdict if it is in use, and only then."""
+
+import os
+
+import pytest
+
+from harness import compile_target, heapattach, report_json
+
+PYTHON = ("-DPYTHON", "-Wl,--export-dynamic-symbol=*Py_*")
+STRIPPED = pytest.mark.parametrize("strip", [(), ("-s",)], ids=["symbols", "stripped"])
+
+
+def unseen_allocator(spawn, flags, first_line, **settings):
+    process = spawn(compile_target("symbols/bundled_allocator.c", *flags), env={**os.environ, **settings})
+    process.expect("ready")
+    assert process.ask(first_line) == "done"
+    heapattach("-o", "trace", process.pid)
+    assert process.ask("malloc") == "done"
+    heapattach("--detach", process.pid, status=(0, 4))
+    warning = report_json("trace")["traces"][0]["unseen_allocator"]
+    heapattach("check", "--max-leaked", "1G", "trace", status=4 if warning else 0)
+    return warning
+
+
+@STRIPPED
+@pytest.mark.parametrize("flags", [(), PYTHON], ids=["program", "python"])
+def test_an_idle_allocator_leaves_the_verdict(spawn, strip, flags):
+    assert unseen_allocator(spawn, flags + strip, "malloc") is None
+
+
+@STRIPPED
+@pytest.mark.parametrize("flags", [(), PYTHON], ids=["program", "python"])
+def test_an_allocator_that_has_a_heap_is_reported(spawn, strip, flags):
+    assert "mimalloc" in unseen_allocator(spawn, flags + strip, "bundled")
+
+
+@pytest.mark.parametrize("flags, settings", [((), {"PYTHONMALLOC": "mimalloc"}), (("-DFREE_THREADED",), {})])
+def test_a_python_that_is_about_to_use_mimalloc_is_reported(spawn, flags, settings):
+    assert "mimalloc" in unseen_allocator(spawn, PYTHON + flags, "malloc", **settings)
