@@ -99,14 +99,26 @@ def test_code_that_the_linker_discarded_lends_no_lines(version):
 @pytest.mark.parametrize("compression", ["zlib", "zlib-gnu", "zstd"])
 def test_compressed_debug_information_is_read(compression):
     program, address = copy_of()
-    if compression not in run("objcopy", "--help").stdout:
-        pytest.skip(f"this objcopy cannot write {compression}")
     run("objcopy", f"--compress-debug-sections={compression}", program)
     assert_named(*lookup(program, address))
 
 
-def test_dwo_files_are_read():
-    assert_named(*lookup(*copy_of("-gsplit-dwarf")))
+@pytest.mark.parametrize("is_packed", [False, True], ids=["dwo", "dwp"])
+@pytest.mark.parametrize("build", ["g++ -gdwarf-5", "g++ -gdwarf-4", "clang++ -gdwarf-5", "clang++ -gdwarf-4",
+                                   "clang++ -gdwarf-5 -ffunction-sections"])
+def test_split_units_give_the_names_of_whole_ones(build, is_packed):
+    Path("other.cpp").write_text("#include <string>\nstd::string other(std::string a) { return a + a + a; }\n")
+    for program, flags in ("whole", []), ("split", ["-gsplit-dwarf"]):
+        run(*build.split(), "-O2", *flags, "-c", "other.cpp", SOURCE)
+        run(*build.split(), "other.o", "inlined.o", "-o", program)
+    if is_packed:
+        run("dwp" if "-gdwarf-4" in build else "llvm-dwp", "other.dwo", "inlined.dwo", "-o", "split.dwp")
+        for part in "other.dwo", "inlined.dwo":
+            os.unlink(part)
+    else:
+        run("objcopy", "--compress-debug-sections", "inlined.dwo")
+    assert_named(*lookup("./split", calls("split", "malloc")))
+    assert lookup("./split", calls("split")) == lookup("./whole", calls("whole"))
 
 
 @pytest.mark.parametrize("flags", [(), ("-Wl,--build-id=none",)])
@@ -162,6 +174,26 @@ def test_names_survive_a_module_that_is_overwritten_after_it_was_read(spawn):
     assert "restock" in reader.ask(f"{address:x}")
     program.write_bytes(b"")
     assert "restock" in reader.ask(f"{address:x}")
+
+
+def with_large_debug_information():
+    """Too large to be copied, so that it stays mapped."""
+    program, [address] = copy_of()
+    run("objcopy", "--dump-section", ".debug_str=strings", program)
+    Path("strings").write_bytes(Path("strings").read_bytes() + bytes(4 << 20))
+    run("objcopy", "--update-section", ".debug_str=strings", program)
+    return program, f"{address:x}"
+
+
+def test_mapped_debug_information_survives_a_touch_and_leaves_symbols_when_truncated(spawn):
+    program, address = with_large_debug_information()
+    reader = spawn(SYMBOLIZE, program)
+    whole = reader.ask(address)
+    assert "hidden_leaf" in whole
+    os.utime(program, (1, 1))
+    assert reader.ask(address) == whole
+    program.write_bytes(b"")
+    assert reader.ask(address) == "store::restock(int, int)\t\t0"
 
 
 def test_links_resolve_inside_the_root_and_never_leave_it():

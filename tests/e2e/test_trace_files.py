@@ -158,3 +158,29 @@ def test_hostile_text_stays_text_in_every_output():
         assert "</script>&]]>\\x0a\\x0d\\x1b" in output and not re.search("[\0-\t\v-\x1f]", output), command
     assert "</script>&]]>" in ElementTree.parse("junit.xml").find(".//failure").text
     assert heapattach("export", "--format", "folded", "-o", "-", trace).stdout.count(";") == 1
+
+
+def module_lines(name, number):
+    path = f"/opt/service/lib/{name}.so"
+    segments = "0 4a0 1000 12d 2000 a4 3e28 1f0"
+    return f"m {len(path):x} {path} {0x7f0000000000 + (number << 16):x} {segments}\n#B {number + 1:040x}\n"
+
+
+LIBRARIES = "".join(module_lines(f"library{number}", number) for number in range(300))
+
+
+def test_a_raw_trace_that_lists_all_modules_for_each_plugin_is_read():
+    """The first release wrote these."""
+    rounds = "".join(f"m 1 -\n{LIBRARIES}{module_lines('ab'[i % 2], 300)}t 7f00012c1100 0\n"
+                     f"+ 8 {i + 1:x} {i + 1:x}0 {i * 7919 % 4096:x} 0\n" for i in range(3000))
+    trace = save(zstd(f"v 10400 3\n#H 1 raw\n{rounds}#E exited\n".encode()))
+    leaks = report_json(trace, "--group-by", "module")["groups"]
+    assert {Path(group["name"]).stem: group["leaked_bytes"] for group in leaks} == {"a": 12000, "b": 12000}
+
+
+@pytest.mark.parametrize("filling", ["m 1 -\n", f"m 1 -\n{module_lines('a', 0)}", "#B 00\n", f"m 1 -\n{LIBRARIES}"],
+                         ids=["forget", "one", "build_id", "list"])
+def test_a_bomb_of_modules_is_refused(filling):
+    frame = zstd(filling.encode() * ((64 << 20) // len(filling)))
+    start = zstd(f"v 10400 3\n#H 1 raw\n{module_lines('a', 0)}".encode())
+    assert "expands far more" in heapattach("report", save(start + frame * 200), status=3).stderr

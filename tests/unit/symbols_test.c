@@ -1,5 +1,6 @@
 /* Sharing of symbol files, among processes and among threads. The names come from this program. */
 #include "attach/base/memory.h"
+#include "attach/symbols/mapping_guard.h"
 #include "attach/symbols/symbols.h"
 #include "tests/unit/unit.h"
 
@@ -7,6 +8,9 @@
 #include <fcntl.h>
 #include <link.h>
 #include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static struct symbol_file *open_self(struct symbol_cache *cache)
 {
@@ -67,9 +71,36 @@ TEST(lines_are_given_up_to_stay_within_the_memory_limit)
     assert_int_equal(line_in_libc(1 << 20), 0);
 }
 
+static void *read_truncated_file(void *unused)
+{
+    (void)unused;
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    int fd = memfd_create("truncated", MFD_CLOEXEC);
+    const volatile char *byte = write(fd, "x", 1) == 1 ? mmap(NULL, 1, PROT_READ, MAP_PRIVATE, fd, 0) : MAP_FAILED;
+    mapping_guard_begin();
+    bool is_right = byte != MAP_FAILED && *byte == 'x' && mapping_guard_end();
+    mapping_guard_begin();
+    is_right = is_right && ftruncate(fd, 0) == 0 && *byte == 0 && !mapping_guard_end();
+    close(fd);
+    return is_right ? "survived" : NULL;
+}
+
+/* The guard installs its handler on first use, and cmocka replaces it for each test. So this one runs first. */
+TEST(a_file_that_is_truncated_while_it_is_read_gives_zeroes)
+{
+    pthread_t thread;
+    void *outcome;
+    assert_int_equal(pthread_create(&thread, NULL, read_truncated_file, NULL), 0);
+    assert_int_equal(pthread_join(thread, &outcome), 0);
+    assert_non_null(outcome);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_file_that_is_truncated_while_it_is_read_gives_zeroes),
         cmocka_unit_test(one_build_is_opened_once),
         cmocka_unit_test(threads_open_and_look_up_together),
         cmocka_unit_test(lines_are_given_up_to_stay_within_the_memory_limit),

@@ -1,0 +1,142 @@
+"""Names while a target's files are traps, are changed under us, or are loaded over and over."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import TARGETS, compile_target, heapattach, report_json, run
+from recording import INTERPRETER, figure
+
+LEAKER = TARGETS / "symbols" / "leaker.c"
+LONG_ENOUGH = 20
+
+
+def build(*flags):
+    """Builds app/leaker from a folder of its own, which then holds any .dwo file."""
+    Path("objects").mkdir(exist_ok=True)
+    Path("app").mkdir(exist_ok=True)
+    run("gcc", "-O2", "-g", *flags, "-c", LEAKER, cwd="objects")
+    run("gcc", *flags, "objects/leaker.o", "-o", "app/leaker")
+    return Path("app/leaker").resolve()
+
+
+def start(spawn, program, *options):
+    process = spawn(program)
+    process.expect("ready")
+    heapattach(*options, "-o", "trace", process.pid)
+    return process
+
+
+def finish(process, line):
+    assert process.ask(line) == "done"
+    heapattach("--detach", process.pid, timeout=LONG_ENOUGH)
+
+
+def functions_of(size, *options):
+    """The two innermost functions of the stack that leaked this much, and the report's warnings."""
+    report = report_json("trace", "--no-fold", *options)
+    [stack] = [stack for stack in report["stacks"] if stack["leaked_bytes"] == size]
+    return [frame["function"] for frame in stack["frames"][:2]], " ".join(map(str, report["warnings"]))
+
+
+@pytest.fixture
+def make_fifo():
+    """Whatever came to wait on a FIFO is let go when the test ends."""
+    paths = []
+
+    def make(path):
+        os.mkfifo(path)
+        paths.append(Path(path).resolve())
+
+    yield make
+    for path in paths:
+        descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+        path.unlink()
+        os.close(descriptor)
+
+
+@pytest.mark.parametrize("options", [(), ("--raw",)])
+@pytest.mark.parametrize("trap", ["leaker.dwo", "leaker.dwp"])
+def test_a_fifo_beside_the_program_blocks_nothing(spawn, make_fifo, options, trap):
+    program = build("-gsplit-dwarf")
+    make_fifo(program.with_name(trap))
+    finish(start(spawn, program, *options), "first")
+    heapattach("report", "trace", timeout=LONG_ENOUGH)
+    assert functions_of(100) == (["inlined", "first"], "")
+
+
+def test_a_split_unit_is_looked_for_only_under_the_sysroot(spawn):
+    program = build("-gsplit-dwarf")
+    finish(start(spawn, program, "--raw"), "first")
+    for path in program, Path("objects/leaker.dwo").resolve():
+        Path(f"root{path.parent}").mkdir(parents=True)
+    shutil.copy(program, f"root{program}")
+    functions, warnings = functions_of(100, "--sysroot", "root")
+    assert functions == ["first", "main"] and ".dwo file" in warnings
+    shutil.move("objects/leaker.dwo", f"root{Path('objects').resolve()}")
+    assert functions_of(100, "--sysroot", "root")[0] == ["inlined", "first"]
+
+
+def replace(program):
+    shutil.copy("/bin/true", "other")
+    os.replace("other", program)
+
+
+@pytest.mark.parametrize("flags", [(), ("-Wl,--build-id=none",)], ids=["build_id", "no_build_id"])
+@pytest.mark.parametrize("first_line", [None, "first"])
+def test_names_survive_what_a_deployment_does_to_the_program(spawn, flags, first_line):
+    program = build(*flags)
+    process = start(spawn, program)
+    if first_line:
+        assert process.ask(first_line) == "done"
+    heapattach("--mark", "deployment", process.pid)
+    os.utime(program, (1, 1))
+    program.chmod(0o700)
+    replace(program)
+    finish(process, "second")
+    assert functions_of(200) == (["inlined", "second"], "")
+
+
+def test_names_that_are_lost_while_recording_are_said_to_be(spawn):
+    program = build()
+    run("objcopy", "--only-keep-debug", program, "app/leaker.debug")
+    run("objcopy", "--strip-all", "--add-gnu-debuglink=app/leaker.debug", program)
+    process = start(spawn, program)
+    heapattach("--mark", "opened", process.pid)
+    shutil.copyfile(compile_target("inlined.cpp"), "app/leaker.debug")
+    finish(process, "first")
+    functions, warnings = functions_of(100)
+    assert functions == [None, None] and f"names are missing in {program}: its file was overwritten" in warnings
+    heapattach("check", "--max-leaked", "1G", "trace")
+
+
+def test_a_raw_trace_says_that_its_program_was_rebuilt(spawn):
+    program = build()
+    finish(start(spawn, program, "--raw"), "first")
+    replace(program)
+    assert f"names are missing in {program}: its file is missing, or is of another build" in functions_of(100)[1]
+
+
+def test_plugins_that_replace_each_other_leave_a_small_raw_trace():
+    libraries, rounds = 100, 100
+    for name, size in ("a", 10), ("b", 1000), ("filler", 7):
+        shutil.copy(compile_target("symbols/reloader.c", "-shared", "-fPIC", f"-DPLUGIN=from_{name}", f"-DSIZE={size}"),
+                    f"{name}.so")
+    for number in range(libraries):
+        shutil.copy("filler.so", f"filler{number}.so")
+    heapattach("run", "--raw", "-o", "trace", "--", compile_target("symbols/reloader.c"), libraries, rounds)
+    text = Path("trace").read_text()
+    assert len(re.findall("^m ", text, re.MULTILINE)) < 2 * libraries + 20 * rounds
+
+    interpreted = run(INTERPRETER, input=text).stdout
+    Path("interpreted").write_text(re.sub(r"^#[A-Z].*\n", "", interpreted, flags=re.MULTILINE))
+    ours, theirs = report_json("trace"), report_json("interpreted")
+    assert [figure(ours, f"from_{name}") for name in ("a", "b", "filler")] == [10 * rounds, 1000 * rounds, 7]
+    # heaptrack names an address once, so it cannot tell plugins apart that share one.
+    assert figure(theirs, "from_a") + figure(theirs, "from_b") == 1010 * rounds and figure(theirs, "from_filler") == 7
+    for report in ours, theirs:
+        [stack] = [stack for stack in report["stacks"] if stack["frames"][0]["function"] == "from_filler"]
+        assert [frame["function"] for frame in stack["frames"][1:3]] == ["use_plugin", "main"]
