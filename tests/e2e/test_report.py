@@ -4,12 +4,13 @@ import json
 import os
 import pty
 import random
+import select
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import COMMAND, heapattach, report_json, run
+from harness import COMMAND, TIMEOUT, heapattach, report_json, run
 from tracegen import FIGURES, Recording, by_function, figures, foreign_trace, functions, raw_address, small_recording
 
 
@@ -228,23 +229,25 @@ def test_a_terminal_gets_colour_and_a_slow_read_its_progress():
     terminal, child = pty.openpty()
     with subprocess.Popen([COMMAND, "report", "-"], stdin=subprocess.PIPE, stdout=child, stderr=child, bufsize=0,
                           env={"TERM": "xterm"}) as report:
-        os.set_blocking(terminal, False)
+        os.close(child)
         shown = b""
         while b"reading" not in shown:
             report.stdin.write(b"\n")
-            with pytest.raises(subprocess.TimeoutExpired):
-                report.wait(0.05)
-            shown += read_available(terminal)
+            shown += read_terminal(terminal, 0.05)
+            assert report.poll() is None
         report.stdin.write(text)
-    assert report.returncode == 0 and b"\033[1m" in read_available(terminal)
-    os.close(child)
+        report.stdin.close()
+        while more := read_terminal(terminal, TIMEOUT):
+            shown += more
     os.close(terminal)
+    assert report.returncode == 0 and b"\033[1m" in shown
 
 
-def read_available(descriptor):
+def read_terminal(descriptor, timeout):
+    """Gives nothing after the timeout, or once the program has gone and all its output is read."""
     try:
-        return os.read(descriptor, 65536)
-    except BlockingIOError:
+        return os.read(descriptor, 65536) if select.select([descriptor], [], [], timeout)[0] else b""
+    except OSError:
         return b""
 
 
@@ -271,7 +274,8 @@ def test_memory_does_not_grow_with_a_hundred_million_events(monkeypatch):
     few, _ = peak_memory_kb(pieces(50), "--since", "warm", "--min-age", "1s")
     many, totals = peak_memory_kb(pieces(5000), "--since", "warm", "--min-age", "1s")
     assert totals["allocations"] == 6 + 5000 * 10_001
-    assert many < few + 1024
+    # How much of the reader's buffers is touched depends on timing. A bit for each event would be 12 MB.
+    assert many < few + 4096
 
 
 def test_memory_follows_stacks_not_sizes():

@@ -83,9 +83,18 @@ def attached(top, service, *arguments):
 
 def test_it_attaches_shows_the_heap_and_detaches_on_quitting(top, service):
     terminal = attached(top, service)
-    terminal.expect(r"\+\d\S* K?i?B +[1-9][\d,]* +[1-9]\S* K?i?B .* audit_log")
+    requests = 100
+
+    def shows_rates():
+        """Rates fall back to zero within seconds, so the service is kept busy."""
+        nonlocal requests
+        serve(service, 10)
+        requests += 10
+        return re.search(r"\+\d\S* K?i?B +[1-9][\d,]* +[1-9]\S* K?i?B .* audit_log", terminal.screen())
+
+    wait_until(shows_rates)
     terminal.press("q")
-    assert "100 KiB leaked in 100 blocks" in terminal.expect_exit()
+    assert f"iB leaked in {requests:,} blocks" in terminal.expect_exit()
     assert not is_recorded(service)
     assert not os.listdir("temporary")
     serve(service, 1)
