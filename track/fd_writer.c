@@ -1,5 +1,7 @@
 #include "track/fd_writer.h"
 
+#include "track/utf8.h"
+
 #include <errno.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -40,23 +42,12 @@ void fd_writer_flush(struct fd_writer *writer)
     writer->cursor = writer->buffer;
 }
 
-/* The length of the printable UTF-8 character that the text starts with, or 0. */
-static size_t printable_length(const unsigned char *text)
+/* The length of the character that the text starts with, or 0 if its first byte must be escaped. */
+static size_t printable_length(const char *text)
 {
-    if (text[0] < 0x80)
-        return text[0] >= ' ' && text[0] != 0x7f && text[0] != '\\';
-    static const uint32_t least_for_length[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
-    size_t length = (size_t)__builtin_clz(~((uint32_t)text[0] << 24));
-    if (length < 2 || length > 4)
-        return 0;
-    uint32_t character = text[0] & 0x7fU >> length;
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        character = character << 6 | (text[i] & 0x3f);
-    }
-    bool is_surrogate = character >= 0xd800 && character < 0xe000;
-    return character >= least_for_length[length] && character <= 0x10ffff && !is_surrogate ? length : 0;
+    uint32_t character;
+    size_t length = utf8_decode(text, &character);
+    return utf8_is_control(character) || character == '\\' ? 0 : length;
 }
 
 static char *put_byte(char *out, uint8_t byte)
@@ -69,7 +60,7 @@ static char *put_byte(char *out, uint8_t byte)
 static char *put_text(char *out, const char *text, size_t limit)
 {
     for (const char *end = out + limit - 4; *text && out <= end;) {
-        size_t length = printable_length((const unsigned char *)text);
+        size_t length = printable_length(text);
         if (!length) {
             *out++ = '\\';
             *out++ = 'x';

@@ -142,7 +142,8 @@ const char *journal_step(struct journal *journal)
         journal->flush_ns = now;
         fd_writer_flush(&journal->out);
     }
-    /* A thread that waits for room while there is nothing to read would wait for ever. */
+    /* Threads that wait for room give up when the heartbeat stops. It beats only while there is something to read:
+     * otherwise no room will come, and they would wait for ever. */
     merge->channel->heartbeat += has_events;
     return find_failure(journal, merge->channel->state);
 }
@@ -180,7 +181,8 @@ void journal_warn(struct journal *journal, enum warning_topic topic, const char 
 
 const char *journal_stop(struct journal *journal)
 {
-    /* Threads go on publishing until this has caught up, so no event is kept whose cause was turned away. */
+    /* Read first, and turn the channel off afterwards. The other way round, the trace could hold one thread's event
+     * and lack the earlier event of another thread that led to it. */
     struct channel *channel = journal->merge.channel;
     catch_up(journal);
     const char *failure = find_failure(journal, atomic_exchange(&channel->state, CHANNEL_OFF));

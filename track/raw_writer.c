@@ -5,7 +5,7 @@
 
 ALWAYS_INLINE char *put_circumstances(struct raw_writer *writer, char *out, const struct event *event)
 {
-    /* An event that was stamped long before it was published must not make time run backwards. */
+    /* A thread can be preempted between stamping an event and publishing it. Time must not run backwards for that. */
     int64_t delay = stamp_clock_convert(writer->clock, event->stamp) - writer->time;
     delay = delay < 0 ? 0 : delay;
     writer->time += delay;

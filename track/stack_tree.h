@@ -21,7 +21,7 @@ struct stack_tree {
 
 uint32_t stack_tree_add(struct stack_tree *tree, const struct thread_stack *stack);
 
-/* The stack's node, or 0 when out of memory. */
+/* A key of 0 marks a free entry of the table, hence the `| 1`. Returns the stack's node, or 0 when out of memory. */
 static inline uint32_t stack_tree_find(struct stack_tree *tree, const struct thread_stack *stack)
 {
     const struct table_entry *entry = table_find(&tree->nodes, stack->entries[stack->depth].hash | 1);

@@ -1,12 +1,7 @@
 /* Text from a target, a trace or a user, made safe to show. The result does not depend on the locale. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
-
-/* The length of the valid UTF-8 character that a non-empty string starts with, or 0. */
-size_t text_decode(const char *text, uint32_t *character);
 
 /* Keeps valid, printable UTF-8. Control characters, direction overrides and invalid bytes become \xNN. */
 void text_print(FILE *stream, const char *text);

@@ -2,6 +2,7 @@
 
 #include "attach/base/text.h"
 #include "attach/output/terminal.h"
+#include "track/utf8.h"
 
 #include <curses.h>
 #include <inttypes.h>
@@ -47,7 +48,7 @@ __attribute__((format(printf, 3, 4))) static void put(struct pen *pen, enum styl
     attrset((int)(pen->is_bar ? A_REVERSE | (styles[style] & A_BOLD) : styles[style]));
     for (const char *at = text; *at && pen->x < COLS;) {
         uint32_t character;
-        at += text_decode(at, &character);
+        at += utf8_decode(at, &character);
         wchar_t shown = wcwidth((wchar_t)character) < 0 ? L'?' : (wchar_t)character;
         if (pen->x + wcwidth(shown) <= COLS)
             mvaddnwstr(pen->y, pen->x, &shown, 1);

@@ -23,7 +23,7 @@ struct address {
 
 struct stack_node {
     uint32_t address, parent;
-    uint32_t stack; /* Plus one, once it was asked for. */
+    uint32_t stack; /* The number of the stack that ends here plus one, or 0 until it is asked for. */
 };
 
 struct catalog_module {

@@ -1,5 +1,6 @@
-/* The lines that every kind of trace has. */
-#include "attach/trace/parser.h"
+#include "attach/trace/common.h"
+
+#include "attach/trace/fields.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -10,12 +11,6 @@
 static uint32_t take_string(struct reader *reader)
 {
     return catalog_add_string(reader->trace.catalog, field_text(reader));
-}
-
-bool reader_reject_as_foreign(struct reader *reader)
-{
-    error_set(reader->error, "this is not a trace: it does not begin with a 'v' line");
-    return error_set_remedy(reader->error, "give a trace from heapattach or heaptrack: UTF-8 text, gzip or zstd");
 }
 
 static bool parse_version(struct reader *reader)

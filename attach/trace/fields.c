@@ -1,10 +1,9 @@
-/* The fields of a trace's lines. */
-#include "attach/trace/parser.h"
+#include "attach/trace/fields.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-const uint8_t hex_digits[256] = {
+const uint8_t hex_values[256] = {
     ['0'] = 1,  2,  3,  4,  5,  6,  7, 8, 9, 10, //
     ['a'] = 11, 12, 13, 14, 15, 16,              //
     ['A'] = 11, 12, 13, 14, 15, 16,
@@ -63,7 +62,7 @@ static const char *take_text(struct reader *reader, const char *end)
     for (const char *at = reader->at; at < end; at++) {
         char byte = *at;
         if (byte == '\\' && !reader->trace.facts.from_heaptrack && end - at > 3 && at[1] == 'x') {
-            int high = hex_digits[(uint8_t)at[2]] - 1, low = hex_digits[(uint8_t)at[3]] - 1;
+            int high = hex_values[(uint8_t)at[2]] - 1, low = hex_values[(uint8_t)at[3]] - 1;
             if (high >= 0 && low >= 0 && high + low > 0) {
                 byte = (char)(high << 4 | low);
                 at += 3;

@@ -1,6 +1,7 @@
-/* The modules of a raw trace, and the naming of its addresses by them. */
+#include "attach/trace/modules.h"
+
 #include "attach/symbols/symbols.h"
-#include "attach/trace/parser.h"
+#include "attach/trace/fields.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -110,7 +111,7 @@ static struct symbol_file *open_module(const struct reader *reader, const struct
     };
     for (const char *digits = catalog_string(reader->trace.catalog, module->build_id); digits && *digits; digits += 2)
         build_id[source.build_id_size++] =
-            (uint8_t)((hex_digits[(uint8_t)digits[0]] - 1) << 4 | (hex_digits[(uint8_t)digits[1]] - 1));
+            (uint8_t)((hex_values[(uint8_t)digits[0]] - 1) << 4 | (hex_values[(uint8_t)digits[1]] - 1));
     return symbol_file_open(reader->options.symbols, &source);
 }
 
@@ -161,7 +162,8 @@ static uint32_t find_address(struct reader *reader, uint64_t ip)
     for (size_t i = 0; i < modules->loaded.count; i++)
         if (modules->loaded.items[i].start <= ip && ip < modules->loaded.items[i].end)
             module = &modules->loaded.items[i];
-    /* Each dlopen lists all modules anew, so a second key keeps the names of those that stayed. */
+    /* The first key is forgotten whenever the modules change. This one, by the module that holds the address, saves
+     * naming it again. */
     uint64_t place = key_combine(key_combine(module->bias, (uint64_t)module->path << 32 | module->build_id), ip);
     if (index_add(&modules->ip_index, ~place, &number))
         ARRAY_PUSH(&modules->addresses, name_address(reader, module, ip));

@@ -1,7 +1,9 @@
-/* What the parts of the reader share: its state, and a cursor over the fields of a line. */
+/* The reader's state, and what the parsers of its lines share. reader.c calls those in common.c, profile.c and raw.c.
+ * They call modules.c, fields.c and parser.c, and nothing calls back. */
 #pragma once
 
-#include "attach/trace/reader.h"
+#include "attach/base/error.h"
+#include "attach/trace/trace.h"
 
 /* Live blocks of one kind that were born in one tick. */
 struct block_run {
@@ -12,12 +14,12 @@ struct block_run {
 /* The trace's own numbers for things, mapped to the catalog's. */
 struct profile_state {
     ARRAY(uint32_t) strings, threads;
-    uint32_t first_address;
+    uint32_t first_address; /* The trace's address N is the catalog's first_address + N. */
     ARRAY(struct block) kinds;
-    ARRAY(uint32_t) newest_runs; /* By kind, with inferred ages. */
+    ARRAY(uint32_t) newest_runs; /* By kind. Only when the ages of heaptrack's frees are inferred. */
     ARRAY(struct block_run) runs;
     uint32_t spare_run;
-    uint64_t latest_kind; /* Plus one. */
+    uint64_t latest_kind; /* Of the latest event plus one, if that was an allocation; else 0. */
     struct index module_index;
     ARRAY(uint64_t) biases;
 };
@@ -53,13 +55,12 @@ struct reader {
     uint64_t names_warning_count;
     bool has_ended, has_wrong_total, in_command;
     ARRAY(char) partial_line, text;
-    uint64_t stored_bytes; /* What the text so far took in its file. */
-    uint64_t cost;         /* Roughly the memory that its lines other than events ask for. */
-
+    uint64_t stored_bytes;   /* What the text so far took in its file. */
+    uint64_t cost;           /* Roughly the memory that its lines other than events ask for. */
     uint64_t relisted_bytes; /* The lines that only list a module again, which ask for none. */
-    bool line_relists;
+    bool line_relists;       /* The present line is one of them. */
 
-    /* A trace's nodes and addresses are consecutive in the catalog, after these. */
+    /* The catalog may hold other traces too. This trace's node N is the catalog's first_node + N. */
     uint32_t first_node;
     ARRAY(uint32_t) first_sites; /* Of the heap, by stack. Most stacks have no other. */
     struct index site_index;
@@ -69,55 +70,12 @@ struct reader {
     struct raw_state *raw;
 };
 
+/* A table of these ends with one that has no tag. */
 struct line_type {
     const char *tag;
     bool (*parse)(struct reader *reader);
     bool is_event;
 };
-
-/* Each ends with an entry that has no tag. */
-extern const struct line_type common_lines[], profile_lines[], raw_lines[];
-
-/* Reads the run of allocations and frees at the cursor. It stops before a line that it cannot read quickly. */
-bool profile_read_events(struct reader *reader, const char *end);
-void profile_deinit(struct profile_state *profile);
-bool modules_parse_executable(struct reader *reader);
-bool modules_parse_module(struct reader *reader);
-bool modules_parse_build_id(struct reader *reader);
-bool modules_parse_node(struct reader *reader);
-void modules_deinit(struct module_state *modules);
-void raw_destroy(struct raw_state *raw);
-
-/* A digit's value plus one, or 0. */
-extern const uint8_t hex_digits[256];
-
-/* Takes the next field if it is a number. */
-static inline bool scan_number(const char **cursor, uint64_t *number)
-{
-    const char *at = *cursor;
-    if (*at++ != ' ' || !hex_digits[(uint8_t)*at])
-        return false;
-    uint64_t value = 0;
-    for (unsigned digit; (digit = hex_digits[(uint8_t)*at]); at++)
-        value = value << 4 | (digit - 1);
-    if (at - *cursor > 17 || (uint8_t)*at > ' ')
-        return false;
-    *cursor = at;
-    *number = value;
-    return true;
-}
-
-/* These set the reader's error when they fail. `what` names the field for it. */
-bool field_number(struct reader *reader, const char *what, uint64_t most, uint64_t *number);
-bool field_optional_number(struct reader *reader, const char *what, uint64_t most, uint64_t *number);
-bool field_reference(struct reader *reader, const char *what, size_t defined, uint32_t *number);
-bool field_node(struct reader *reader, uint32_t *node);
-bool field_is_next(const struct reader *reader);
-
-/* The texts are decoded, and valid until the next one is taken. */
-const char *field_word(struct reader *reader);
-const char *field_text(struct reader *reader);
-const char *field_string(struct reader *reader, bool is_last); /* NULL on error. */
 
 /* Sets the site's stack from the node. */
 bool reader_add_site(struct reader *reader, uint32_t node, struct site site, uint32_t *number);
@@ -125,9 +83,6 @@ void reader_add_build_id(struct reader *reader, uint32_t module, const char *bui
 void reader_add_warning(struct reader *reader, enum warning_topic topic, const char *text);
 bool reader_reject_total(struct reader *reader);
 bool reader_reject_as_foreign(struct reader *reader);
-
-/* reader_feed() for a caller that sets `stored_bytes`. */
-bool reader_take_text(struct reader *reader, const char *text, size_t size, struct error *error);
 
 /* Hands the sink the events of the last `count` lines. */
 bool reader_apply(struct reader *reader, const struct trace_event *events, size_t count);

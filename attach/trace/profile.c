@@ -1,5 +1,6 @@
-/* The lines of profiles and summaries, whose stacks have names and whose frees are paired already. */
-#include "attach/trace/parser.h"
+#include "attach/trace/profile.h"
+
+#include "attach/trace/fields.h"
 
 #include <endian.h>
 #include <stdlib.h>

@@ -1,7 +1,9 @@
-/* The events of raw traces, whose frees are paired here by the ledger. */
+#include "attach/trace/raw.h"
+
 #include "attach/ledger/ledger.h"
 #include "attach/ledger/mappings.h"
-#include "attach/trace/parser.h"
+#include "attach/trace/fields.h"
+#include "attach/trace/modules.h"
 
 #include <stdlib.h>
 
@@ -266,8 +268,8 @@ static void visit_block(void *context, uint64_t address, struct live_block block
     visit->visitor(visit->context, kind->site, address, (uint64_t)kind->size);
 }
 
-void reader_visit_blocks(const struct reader *reader, block_visitor *visit, void *context)
+void raw_visit_blocks(const struct raw_state *raw, block_visitor *visit, void *context)
 {
-    if (reader->raw)
-        block_map_visit(&reader->raw->ledger.blocks, visit_block, &(struct raw_visit){reader->raw, visit, context});
+    if (raw)
+        block_map_visit(&raw->ledger.blocks, visit_block, &(struct raw_visit){raw, visit, context});
 }

@@ -1,9 +1,6 @@
 #include "attach/trace/read_ahead.h"
 
-#include "attach/trace/parser.h"
-
 #include <errno.h>
-#include <inttypes.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
@@ -13,25 +10,25 @@
 enum { PIECES = 4 };
 
 /* A size of 0 is the end, or the failure. */
-struct piece {
+struct text_piece {
     size_t size;
     uint64_t position;
     char text[INPUT_PIECE_SIZE];
 };
 
-struct ring {
+struct piece_ring {
     struct input *input;
     sem_t empty, filled;
     bool has_failed;
     struct error error;
-    struct piece pieces[PIECES];
+    struct text_piece pieces[PIECES];
 };
 
 static void *fill(void *context)
 {
-    struct ring *ring = context;
+    struct piece_ring *ring = context;
     for (size_t turn = 0, size = 1; size > 0; turn++) {
-        struct piece *piece = &ring->pieces[turn % PIECES];
+        struct text_piece *piece = &ring->pieces[turn % PIECES];
         const char *text;
         TEMP_FAILURE_RETRY(sem_wait(&ring->empty));
         if (input_read(ring->input, &text, &size, &ring->error))
@@ -45,16 +42,15 @@ static void *fill(void *context)
     return NULL;
 }
 
-static bool drain(struct reader *reader, struct ring *ring, read_progress_fn *progress, void *context,
+static bool drain(struct reader *reader, struct piece_ring *ring, read_progress_fn *progress, void *context,
                   struct error *error)
 {
     for (size_t turn = 0;; turn++) {
-        const struct piece *piece = &ring->pieces[turn % PIECES];
+        const struct text_piece *piece = &ring->pieces[turn % PIECES];
         TEMP_FAILURE_RETRY(sem_wait(&ring->filled));
         if (piece->size == 0)
             break;
-        reader->stored_bytes = piece->position;
-        if (!reader_take_text(reader, piece->text, piece->size, error))
+        if (!reader_feed_from_file(reader, piece->text, piece->size, piece->position, error))
             return false;
         progress(context, piece->position, input_size(ring->input));
         sem_post(&ring->empty);
@@ -62,13 +58,13 @@ static bool drain(struct reader *reader, struct ring *ring, read_progress_fn *pr
     if (!ring->has_failed)
         return reader_finish(reader, input_is_cut(ring->input), error);
     *error = ring->error;
-    return reader->line_number > 0 && error_add_context(error, "line %" PRIu64, reader->line_number + 1);
+    return reader_locate_failure(reader, error);
 }
 
 bool reader_read_all(struct reader *reader, struct input *input, read_progress_fn *progress, void *context,
                      struct error *error)
 {
-    struct ring *ring = xcalloc(1, sizeof *ring);
+    struct piece_ring *ring = xcalloc(1, sizeof *ring);
     ring->input = input;
     sem_init(&ring->empty, 0, PIECES);
     sem_init(&ring->filled, 0, 0);

@@ -1,5 +1,11 @@
 /* Splits a trace into lines, and hands each to the parser of its type. */
-#include "attach/trace/parser.h"
+#include "attach/trace/reader.h"
+
+#include "attach/trace/common.h"
+#include "attach/trace/fields.h"
+#include "attach/trace/modules.h"
+#include "attach/trace/profile.h"
+#include "attach/trace/raw.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -7,11 +13,12 @@
 
 enum {
     MAX_LINE = 4 << 20,
-    /* Real traces define a few dozen bytes for each that they store. */
+    /* A small compressed file must not take all our memory or time. Its lines other than events may cost this much,
+     * and this much more for each byte of the file. Real traces cost a few dozen for each. */
     FREE_COST = 64 << 20,
     COST_PER_STORED_BYTE = 200,
     COST_PER_LINE = 16,
-    /* A list of modules that is repeated packs far better than that, though not as well as one line repeated. */
+    /* Lists of modules that repeat are counted apart, because they compress far better: 300 to 1 is real. */
     RELISTED_PER_STORED_BYTE = 8000,
 };
 
@@ -57,70 +64,9 @@ const struct trace *reader_trace(const struct reader *reader)
     return &reader->trace;
 }
 
-static uint32_t *find_site(struct reader *reader, const struct site *site)
+void reader_visit_blocks(const struct reader *reader, block_visitor *visit, void *context)
 {
-    while (reader->first_sites.count <= site->stack)
-        ARRAY_PUSH(&reader->first_sites, NO_SITE);
-    uint32_t *first = &reader->first_sites.items[site->stack], number;
-    if (!site->is_mapping && (*first == NO_SITE || reader->trace.sites.items[*first].thread == site->thread))
-        return first;
-    uint64_t key = (uint64_t)site->stack << 32 | site->thread;
-    if (site->is_mapping)
-        key = key_combine(key_combine(0, key), (uint64_t)site->protection << 32 | site->map_flags);
-    if (index_add(&reader->site_index, key, &number))
-        ARRAY_PUSH(&reader->later_sites, NO_SITE);
-    return &reader->later_sites.items[number];
-}
-
-bool reader_add_site(struct reader *reader, uint32_t node, struct site site, uint32_t *number)
-{
-    if (!catalog_add_stack(reader->trace.catalog, node, &site.stack))
-        return error_set(reader->error, "the stack is deeper than %d frames", CATALOG_MAX_DEPTH);
-    uint32_t *known = find_site(reader, &site);
-    if (*known == NO_SITE) {
-        *known = (uint32_t)reader->trace.sites.count;
-        ARRAY_PUSH(&reader->trace.sites, site);
-        reader->sink.add_site(reader->sink.context, &site);
-        reader->cost += 128;
-    }
-    *number = *known;
-    return true;
-}
-
-void reader_add_build_id(struct reader *reader, uint32_t module, const char *build_id)
-{
-    struct catalog *catalog = reader->trace.catalog;
-    if (*build_id)
-        ARRAY_PUSH(&catalog->modules, (struct catalog_module){module, catalog_add_string(catalog, build_id)});
-}
-
-void reader_add_warning(struct reader *reader, enum warning_topic topic, const char *text)
-{
-    struct catalog *catalog = reader->trace.catalog;
-    uint32_t *warning = &reader->trace.facts.warnings[topic];
-    if (topic != WARNING_NAMES || reader->names_warning_count++ == 0) {
-        *warning = catalog_add_string(catalog, text);
-    } else if (reader->names_warning_count == 2) {
-        /* A raw trace from another machine lacks every one of its modules. */
-        char *several = xasprintf("%s (other modules lack names too)", catalog_string(catalog, *warning));
-        *warning = catalog_add_string(catalog, several);
-        free(several);
-    }
-}
-
-bool reader_reject_total(struct reader *reader)
-{
-    reader->has_wrong_total = true;
-    return error_set(reader->error, "it frees more than was allocated, or makes a total impossibly large");
-}
-
-bool reader_apply(struct reader *reader, const struct trace_event *events, size_t count)
-{
-    size_t left = count - reader->sink.apply(reader->sink.context, events, count);
-    if (left == 0)
-        return true;
-    reader->line_number -= left - 1;
-    return reader_reject_total(reader);
+    raw_visit_blocks(reader->raw, visit, context);
 }
 
 static const struct line_type *find_type(const struct line_type *types, const char *tag, size_t length)
@@ -241,8 +187,9 @@ static bool read_partial_line(struct reader *reader)
     return read_lines(reader, reader->partial_line.items, reader->partial_line.items + size);
 }
 
-bool reader_take_text(struct reader *reader, const char *text, size_t size, struct error *error)
+bool reader_feed_from_file(struct reader *reader, const char *text, size_t size, uint64_t position, struct error *error)
 {
+    reader->stored_bytes = position;
     const char *end = text + size, *last_newline = memrchr(text, '\n', size);
     bool ok = true;
     reader->error = error;
@@ -258,8 +205,12 @@ bool reader_take_text(struct reader *reader, const char *text, size_t size, stru
 
 bool reader_feed(struct reader *reader, const char *text, size_t size, struct error *error)
 {
-    reader->stored_bytes += size;
-    return reader_take_text(reader, text, size, error);
+    return reader_feed_from_file(reader, text, size, reader->stored_bytes + size, error);
+}
+
+bool reader_locate_failure(const struct reader *reader, struct error *error)
+{
+    return reader->line_number > 0 && error_add_context(error, "line %" PRIu64, reader->line_number + 1);
 }
 
 bool reader_pull(struct reader *reader, struct input *input, bool *at_end, struct error *error)
@@ -267,13 +218,13 @@ bool reader_pull(struct reader *reader, struct input *input, bool *at_end, struc
     const char *text;
     size_t size;
     if (!input_read(input, &text, &size, error))
-        return error_add_context(error, "line %" PRIu64, reader->line_number + 1);
-    reader->stored_bytes = input_position(input);
+        return reader_locate_failure(reader, error);
     *at_end = size == 0;
-    return reader_take_text(reader, text, size, error);
+    return reader_feed_from_file(reader, text, size, input_position(input), error);
 }
 
-/* A last line without its newline may have lost digits too, and then names another kind of allocation. */
+/* A last line without its newline may have lost digits too: "+ 1f" would become "+ 1", another kind of allocation.
+ * That cannot happen while all kinds have one digit. */
 static bool last_line_may_be_whole(const struct reader *reader)
 {
     const char *line = reader->partial_line.items;
@@ -286,7 +237,7 @@ static bool last_line_may_be_whole(const struct reader *reader)
 
 bool reader_finish(struct reader *reader, bool is_cut, struct error *error)
 {
-    if (!is_cut && last_line_may_be_whole(reader) && !reader_take_text(reader, "\n", 1, error)) {
+    if (!is_cut && last_line_may_be_whole(reader) && !reader_feed(reader, "\n", 1, error)) {
         if (!reader->file_version || reader->has_wrong_total)
             return false;
         *error = (struct error){0};

@@ -4,16 +4,6 @@
 #include "attach/trace/input.h"
 #include "attach/trace/trace.h"
 
-struct symbol_cache;
-
-struct reader_options {
-    /* heaptrack's profiles do not say which block a free ends. With this it is the newest of its size and stack;
-     * without, which is faster, all blocks seem to be freed in the tick of their birth. */
-    bool infer_ages;
-    struct symbol_cache *symbols; /* For raw traces. With NULL their frames have no names. */
-    int sysroot_fd;               /* Where their modules are, or -1 for our own root. */
-};
-
 struct reader;
 
 struct reader *reader_create(struct catalog *catalog, const struct reader_options *options,
@@ -25,6 +15,14 @@ const struct trace *reader_trace(const struct reader *reader);
 /* Takes more of the trace's text, which may end anywhere. An error names the line, and ends the reader's use. */
 bool reader_feed(struct reader *reader, const char *text, size_t size, struct error *error);
 
+/* The same for text that was decompressed. `position` is how far its file has been read, which bounds what the text may
+ * ask for. */
+bool reader_feed_from_file(struct reader *reader, const char *text, size_t size, uint64_t position,
+                           struct error *error);
+
+/* Puts the number of the line that could not be read before the message of an input that failed. Returns false. */
+bool reader_locate_failure(const struct reader *reader, struct error *error);
+
 /* Feeds one piece of an input. `at_end` says that there was none, for now. */
 bool reader_pull(struct reader *reader, struct input *input, bool *at_end, struct error *error);
 
@@ -33,5 +31,4 @@ bool reader_pull(struct reader *reader, struct input *input, bool *at_end, struc
 bool reader_finish(struct reader *reader, bool is_cut, struct error *error);
 
 /* Visits the blocks that are live now. Only raw traces have any to show. */
-typedef void block_visitor(void *context, uint32_t site, uint64_t address, uint64_t size);
 void reader_visit_blocks(const struct reader *reader, block_visitor *visit, void *context);

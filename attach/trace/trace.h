@@ -118,3 +118,15 @@ struct trace_sink {
     void (*reading)(void *context, enum memory_reading reading, int64_t bytes);
     void (*raw_event)(void *context, const struct raw_event *event); /* Optional. */
 };
+
+typedef void block_visitor(void *context, uint32_t site, uint64_t address, uint64_t size);
+
+struct symbol_cache;
+
+struct reader_options {
+    /* heaptrack's profiles do not say which block a free ends. With this it is the newest of its size and stack;
+     * without, which is faster, all blocks seem to be freed in the tick of their birth. */
+    bool infer_ages;
+    struct symbol_cache *symbols; /* For raw traces. With NULL their frames have no names. */
+    int sysroot_fd;               /* Where their modules are, or -1 for our own root. */
+};
