@@ -1,6 +1,7 @@
 #include "attach/process/process.h"
 
 #include "attach/base/clock.h"
+#include "attach/process/descriptor.h"
 #include "attach/process/diagnosis.h"
 #include "attach/process/procfs.h"
 
@@ -21,8 +22,7 @@ static int open_directory(pid_t pid)
     return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-/* Returns 0 when there is none. */
-static pid_t find_live_thread(const struct process *process)
+pid_t process_find_live_thread(const struct process *process)
 {
     if (procfs_thread_is_alive(process, process->pid))
         return process->pid;
@@ -77,20 +77,43 @@ static bool identify(struct process *process, struct error *error)
     }
     if (!wait_for_own_memory(leader, parent, error))
         return false;
-    if (!find_live_thread(process)) {
+    if (!process_find_live_thread(process)) {
         error_set(error, "it has already exited, and is a zombie");
         return error_set_remedy(error, "give the pid of a running process");
     }
     return true;
 }
 
+/* For a process whose mem file is closed to us. */
+static ssize_t copy_by_pid(const struct process *process, uint64_t address, const void *buffer, size_t size, long call)
+{
+    const struct {
+        uint64_t address, size;
+    } ours = {(uintptr_t)buffer, size}, theirs = {address, size};
+    ssize_t count = syscall(call, process->pid, &ours, 1, &theirs, 1, 0);
+    return count < 0 && errno == ESRCH ? syscall(call, process_find_live_thread(process), &ours, 1, &theirs, 1, 0)
+                                       : count;
+}
+
+/* The kernel applies the same test to either way in as to ptrace itself. The file also has an owner and a mode. */
+static bool open_memory(struct process *process)
+{
+    process->memory = process_open_entry(process, "mem", O_RDWR);
+    if (process->memory >= 0 || errno != EACCES)
+        return process->memory >= 0;
+    char byte = 0;
+    if (copy_by_pid(process, 0, &byte, 1, SYS_process_vm_readv) < 0 && errno != EFAULT)
+        return false;
+    process->lacks_memory_file = true;
+    process->memory = process_open_entry(process, "maps", O_RDONLY);
+    return process->memory >= 0;
+}
+
 bool process_open(struct process *process, pid_t pid, struct error *error)
 {
     *process = (struct process){.pid = pid, .directory = open_directory(pid), .memory = -1};
     if (identify(process, error)) {
-        /* The kernel applies the same test to this as to ptrace itself. */
-        process->memory = process_open_entry(process, "mem", O_RDWR);
-        if (process->memory >= 0)
+        if (open_memory(process))
             return true;
         diagnose_refusal(process, errno, error);
     }
@@ -116,11 +139,15 @@ bool process_add_context(const struct process *process, const char *action, stru
 
 enum process_state process_state(const struct process *process)
 {
-    /* An unmapped address fails with EIO for as long as the address space exists, and reads as empty after that. */
+    /* Either file reads as empty once the address space is gone. A maps file fails once its thread has been collected.
+     */
     char byte;
-    if (pread(process->memory, &byte, 1, 0) != 0)
+    ssize_t count = pread(process->memory, &byte, 1, 0);
+    if (count < 0 && process->lacks_memory_file)
+        return process_find_live_thread(process) ? PROCESS_RUNNING : PROCESS_EXITED;
+    if (count != 0)
         return PROCESS_RUNNING;
-    return find_live_thread(process) ? PROCESS_EXECED : PROCESS_EXITED;
+    return process_find_live_thread(process) ? PROCESS_EXECED : PROCESS_EXITED;
 }
 
 char *process_command_line(const struct process *process)
@@ -149,27 +176,37 @@ char *process_executable_path(const struct process *process)
     return path ? path : xstrdup(process->name);
 }
 
+static ssize_t read_memory(const struct process *process, uint64_t address, void *buffer, size_t size)
+{
+    return process->lacks_memory_file ? copy_by_pid(process, address, buffer, size, SYS_process_vm_readv)
+                                      : pread(process->memory, buffer, size, (off_t)address);
+}
+
 bool process_read(const struct process *process, uint64_t address, void *buffer, size_t size)
 {
-    return pread(process->memory, buffer, size, (off_t)address) == (ssize_t)size;
+    return read_memory(process, address, buffer, size) == (ssize_t)size;
 }
 
 bool process_write(const struct process *process, uint64_t address, const void *buffer, size_t size)
 {
+    /* Unlike the file, the pid would lead into a program that has been executed since. */
+    if (process->lacks_memory_file)
+        return process_state(process) == PROCESS_RUNNING &&
+               copy_by_pid(process, address, buffer, size, SYS_process_vm_writev) == (ssize_t)size;
     return pwrite(process->memory, buffer, size, (off_t)address) == (ssize_t)size;
 }
 
 bool process_read_string(const struct process *process, uint64_t address, char *buffer, size_t size)
 {
     /* The read comes up short where the mapping ends. */
-    ssize_t count = pread(process->memory, buffer, size - 1, (off_t)address);
+    ssize_t count = read_memory(process, address, buffer, size - 1);
     buffer[count > 0 ? count : 0] = '\0';
     return count > 0;
 }
 
 int process_open_entry(const struct process *process, const char *name, int flags)
 {
-    pid_t thread = find_live_thread(process);
+    pid_t thread = process_find_live_thread(process);
     if (thread == process->pid)
         return openat(process->directory, name, flags | O_CLOEXEC);
 
@@ -193,10 +230,8 @@ int process_open_root(const struct process *process)
 
 int process_open_descriptor(const struct process *process, int descriptor)
 {
-    char name[32];
-    snprintf(name, sizeof name, "fd/%d", descriptor);
     /* The process could slip in any file that it can read, for us to write with our privileges. Look first. */
-    int handle = process_open_entry(process, name, O_PATH);
+    int handle = descriptor_open_handle(process, descriptor);
     if (handle < 0)
         return -1;
     char *path = procfs_descriptor_path(handle);

@@ -18,6 +18,9 @@ struct process {
     gid_t gid;
     int directory; /* /proc/PID */
     int memory;    /* The address space of the program that ran at process_open(). */
+
+    /* With CAP_SYS_PTRACE alone, another user's mem file is closed to us. `memory` is then its maps file. */
+    bool lacks_memory_file;
 };
 
 enum process_state { PROCESS_RUNNING, PROCESS_EXITED, PROCESS_EXECED };
@@ -41,7 +44,7 @@ enum process_state process_state(const struct process *process);
 char *process_command_line(const struct process *process);
 char *process_executable_path(const struct process *process);
 
-/* These copy all `size` bytes or fail. Writing takes no notice of page protections. */
+/* These copy all `size` bytes or fail. Writing may take no notice of page protections. */
 bool process_read(const struct process *process, uint64_t address, void *buffer, size_t size);
 bool process_write(const struct process *process, uint64_t address, const void *buffer, size_t size);
 
@@ -52,6 +55,9 @@ bool process_read_string(const struct process *process, uint64_t address, char *
 int process_open_entry(const struct process *process, const char *name, int flags); /* /proc/PID/NAME */
 int process_open_root(const struct process *process);                               /* O_PATH */
 int process_open_descriptor(const struct process *process, int descriptor);         /* One of its memfds, O_RDWR */
+
+/* The main thread unless that has exited. 0 when there is none. */
+pid_t process_find_live_thread(const struct process *process);
 
 /* These append to the array. Descendants come parents first, without zombies. */
 void process_list_threads(const struct process *process, pid_array *threads);

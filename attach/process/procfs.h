@@ -10,8 +10,10 @@ struct task_stat {
     char name[64];
     char state; /* R, S, D, T, t, Z and so on. */
     unsigned flags;
+    unsigned processor; /* The one that it last ran on. */
     uint64_t start_time;
     uint64_t faults;
+    uint64_t code_start;   /* An address in the executable. */
     uint64_t child_faults; /* Rises with each child that it waits for. */
 };
 

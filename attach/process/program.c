@@ -3,7 +3,6 @@
 #include "attach/process/procfs.h"
 #include "track/control.h"
 
-#include <fcntl.h>
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,21 +48,11 @@ static void find_modules(struct program *program)
     }
 }
 
-static uint64_t read_auxiliary_value(const struct process *process, uint64_t type)
-{
-    size_t size = 0;
-    Elf64_auxv_t *entries = (void *)procfs_read_descriptor(process_open_entry(process, "auxv", O_RDONLY), &size);
-    uint64_t value = 0;
-    for (size_t i = 0; i < size / sizeof *entries; i++)
-        if (entries[i].a_type == type)
-            value = entries[i].a_un.a_val;
-    free(entries);
-    return value;
-}
-
 static void find_principal_modules(struct program *program)
 {
-    program->executable = program_find(program, read_auxiliary_value(program->process, AT_ENTRY));
+    struct task_stat stat;
+    if (procfs_read_thread_stat(program->process, process_find_live_thread(program->process), &stat))
+        program->executable = program_find(program, stat.code_start);
     for (size_t i = 0; i < program->modules.count; i++)
         if (program->modules.items[i].role == ROLE_LOADER)
             program->loader = &program->modules.items[i];

@@ -1,32 +1,34 @@
 #include "attach/ptrace/chooser.h"
 
 #include "attach/base/clock.h"
+#include "attach/process/descriptor.h"
 #include "attach/process/procfs.h"
 #include "attach/ptrace/syscalls.h"
+#include "attach/ptrace/transfer.h"
 
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <uthash.h>
 
 /*
  * /proc does not say whether a running thread is in the middle of a large write. So it is watched for a while before
- * it is stopped, and avoided for longer once it has been seen waiting in one.
+ * it is stopped, and avoided for longer once it has been seen waiting in one. Such a write can be continued after the
+ * stop, but that leaves the thread in code of ours, so it is done only when patience has brought no better moment.
  */
 #define WATCH_TIME (3 * MILLISECOND)
 #define AVOIDANCE_TIME (250 * MILLISECOND)
+#define PATIENCE (500 * MILLISECOND)
 enum { FEWEST_LOOKS = 8, LONGEST_REST_EXPONENT = 8 };
 
 /* Lower is better. The main thread comes after its equals, as signals to the process are meant for it. */
-enum { RANK_BEST = 0, RANK_PER_EFFECT = 2, RANK_RUNNING = 4, RANK_NEVER = 1 << 30 };
+enum { RANK_BEST = 0, RANK_PER_EFFECT = 2, RANK_RUNNING = 4, RANK_LAST_RESORT = 1 << 20, RANK_NEVER = 1 << 30 };
 
 struct candidate {
     pid_t id;
     unsigned looks, misses, rests;
-    uint64_t resting_until, watched_until;
+    uint64_t resting_until, watched_until, patient_until;
     UT_hash_handle hh;
 };
 
@@ -38,6 +40,7 @@ static struct candidate *find_candidate(struct chooser *chooser, pid_t thread)
         candidate = xcalloc(1, sizeof *candidate);
         candidate->id = thread;
         candidate->watched_until = clock_now() + WATCH_TIME;
+        candidate->patient_until = clock_now() + PATIENCE;
         HASH_ADD_INT(chooser->candidates, id, candidate);
     }
     return candidate;
@@ -55,45 +58,59 @@ void chooser_deinit(struct chooser *chooser)
 }
 
 /* A pipe takes a small write whole or not at all. That is how stdio writes to one. */
-static bool is_atomic_write(const struct process *process, long number, const uint64_t *arguments)
+static bool is_atomic_write(const struct process *process, const struct syscall_view *call)
 {
-    if (number != SYS_write || arguments[2] > PIPE_BUF)
-        return false;
-    char name[32];
-    snprintf(name, sizeof name, "fd/%d", (int)arguments[0]);
-    struct stat file;
-    return fstatat(process->directory, name, &file, 0) == 0 && S_ISFIFO(file.st_mode);
+    struct descriptor_kind kind;
+    return call->number == SYS_write && call->arguments[2] <= PIPE_BUF &&
+           descriptor_read_kind(process, (int)call->arguments[0], &kind) && S_ISFIFO(kind.mode);
 }
 
-/* The text is the call's number, six arguments and the stack pointer; or -1 outside a call. */
-static enum stop_effect parse_effect(const struct process *process, char *text)
+static enum stop_effect find_effect(const struct process *process, const struct syscall_view *call)
 {
-    long number = strtol(text, &text, 10);
-    uint64_t arguments[6];
-    for (size_t i = 0; i < LENGTH_OF(arguments); i++)
-        arguments[i] = strtoull(text, &text, 16);
-    if (is_atomic_write(process, number, arguments))
+    if (is_atomic_write(process, call))
         return STOP_UNNOTICED;
     /* The workers of io_uring are threads without a stack, which never run the program's code. */
-    return strtoull(text, NULL, 16) ? syscall_stop_effect(number, arguments) : STOP_UNKNOWN;
+    return call->stack_pointer ? syscall_stop_effect(call->number, call->arguments) : STOP_UNKNOWN;
 }
 
-static unsigned rank_sleeper(const struct chooser *chooser, struct candidate *candidate, enum stop_effect effect,
-                             const char **obstacle)
+/* For a call that we may not read: goes by the name of the kernel's function in which the thread sleeps. */
+static enum stop_effect guess_effect(const struct process *process, pid_t thread)
 {
+    static const char *const waits[] = {"poll",       "select",      "nanosleep", "futex",     "pipe_read",
+                                        "pipe_wait",  "stream_read", "data_wait", "wait_data", "accept",
+                                        "do_wait",    "sigsuspend",  "pause",     "sigtimed",  "semtimedop",
+                                        "wait_woken", "more_packets"};
+    char *function = procfs_read(process->directory, "task/%d/wchan", thread);
+    enum stop_effect effect = STOP_UNKNOWN;
+    for (size_t i = 0; function && i < LENGTH_OF(waits); i++)
+        if (strstr(function, waits[i]))
+            effect = STOP_RENEWS_TIMEOUT;
+    free(function);
+    return effect;
+}
+
+/* `call` is NULL if we may not read it. */
+static unsigned rank_sleeper(const struct chooser *chooser, struct candidate *candidate,
+                             const struct syscall_view *call, const char **obstacle)
+{
+    const struct process *process = chooser->process;
+    enum stop_effect effect = call ? find_effect(process, call) : guess_effect(process, candidate->id);
     if (effect < STOP_UNKNOWN)
-        return effect * RANK_PER_EFFECT + (candidate->id == chooser->process->pid);
-    /* A wait that no signal can end, such as for a disk, is not cut short either. */
+        return effect * RANK_PER_EFFECT + (candidate->id == process->pid);
     struct task_stat stat;
-    if (!procfs_read_thread_stat(chooser->process, candidate->id, &stat) || stat.state == 'Z')
+    if (!procfs_read_thread_stat(process, candidate->id, &stat) || stat.state == 'Z')
         return RANK_NEVER;
     if (stat.state == 'T')
         return RANK_RUNNING + candidate->misses;
+    /* A wait that no signal can end, such as for a disk, is not cut short either. */
     if (effect == STOP_CUTS_SHORT && stat.state != 'D') {
+        if (clock_now() > candidate->patient_until && transfer_can_continue(process, call->number, call->arguments))
+            return RANK_LAST_RESORT + candidate->misses;
         candidate->watched_until = clock_now() + AVOIDANCE_TIME;
         *obstacle = "it is blocked in a write or a receive that a stop would cut short";
     } else if (!*obstacle) {
-        *obstacle = "it is blocked in a system call that cannot be interrupted safely";
+        *obstacle = call ? "it is blocked in a system call that cannot be interrupted safely"
+                         : "it is blocked in a system call that heapattach cannot see without CAP_DAC_READ_SEARCH";
     }
     return RANK_NEVER;
 }
@@ -102,16 +119,13 @@ static unsigned rank(const struct chooser *chooser, struct candidate *candidate,
 {
     if (clock_now() < candidate->resting_until)
         return RANK_NEVER;
-    char *text = procfs_read(chooser->process->directory, "task/%d/syscall", candidate->id);
-    if (!text)
-        return RANK_NEVER;
-    unsigned result = RANK_NEVER;
-    if (strncmp(text, "running", strlen("running")) != 0)
-        result = rank_sleeper(chooser, candidate, parse_effect(chooser->process, text), obstacle);
-    else if (++candidate->looks >= FEWEST_LOOKS && clock_now() >= candidate->watched_until)
-        result = RANK_RUNNING + candidate->misses;
-    free(text);
-    return result;
+    struct syscall_view call;
+    enum syscall_sight sight = syscall_look(chooser->process, candidate->id, &call);
+    if (sight == SIGHT_ASLEEP || sight == SIGHT_HIDDEN)
+        return rank_sleeper(chooser, candidate, sight == SIGHT_ASLEEP ? &call : NULL, obstacle);
+    if (sight == SIGHT_RUNNING && ++candidate->looks >= FEWEST_LOOKS && clock_now() >= candidate->watched_until)
+        return RANK_RUNNING + candidate->misses;
+    return RANK_NEVER;
 }
 
 pid_t chooser_pick(struct chooser *chooser, const char **obstacle)

@@ -21,8 +21,12 @@ bool cpu_unwind_register(const cpu_registers *registers, int libunwind_number, u
 /* The number is negative when the thread did not enter the kernel through a system call. */
 long cpu_syscall_number(const cpu_registers *registers);
 uint64_t cpu_syscall_argument(const cpu_registers *registers, size_t index);
+void cpu_syscall_arguments(const cpu_registers *registers, uint64_t arguments[CPU_ARGUMENTS]);
 long cpu_syscall_result(const cpu_registers *registers);
 void cpu_set_syscall_result(cpu_registers *registers, long result);
+
+/* Whether the result is that of the call: the kernel has not yet set up a restart or a handler in its place. */
+bool cpu_is_leaving_syscall(const cpu_registers *registers, const struct process *process);
 
 /* At the entry of a system call, puts another in its place. `arguments` may be NULL to leave those alone. */
 void cpu_replace_syscall(cpu_registers *registers, long number, const uint64_t *arguments);
@@ -80,3 +84,35 @@ bool cpu_add_detour(cpu_registers *registers, const struct process *process, con
 /* At the entry of a system call: whether it is about to restore that frame, and the low half of what was returned. */
 bool cpu_has_reached_frame(const cpu_registers *registers, uint64_t frame);
 int32_t cpu_call_result(const cpu_registers *registers, const struct cpu_gadgets *gadgets);
+
+/*
+ * The code that spare_code.h puts into the process. It has two parts. One continues a system call. The other is a fork
+ * handler, which waits for up to a second while the futex whose address lies at `gate_offset` holds CPU_GATE_CLOSED.
+ */
+struct cpu_spare_code {
+    const unsigned char *bytes;
+    size_t size, size_with_data; /* Multiples of 8. */
+    size_t fork_handler_offset, gate_offset;
+};
+
+enum { CPU_CONTINUATION_SIZE = 112, CPU_GATE_CLOSED = 0x68656170 };
+
+struct cpu_spare_code cpu_spare_code(void);
+
+/* The same system call once more, or twice, with other arguments. The program gets the sum of the results. */
+struct cpu_continuation {
+    uint64_t done;
+    uint64_t first[CPU_ARGUMENTS];
+    bool has_second; /* It is made if the first returns `first_size`, and may differ in arguments 1 and 2. */
+    uint64_t first_size, second[CPU_ARGUMENTS];
+};
+
+/*
+ * Takes the registers with which a call is returning, and saves them in CPU_CONTINUATION_SIZE bytes at `block`. Changes
+ * them to those of a return from the first call, in the spare code at `code`: it is made if the kernel restarts it.
+ */
+bool cpu_enter_continuation(cpu_registers *registers, const struct process *process, uint64_t code, uint64_t block,
+                            const struct cpu_continuation *continuation);
+
+/* The reverse, but for the result. Fails unless the registers are those of a return from a call in the spare code. */
+bool cpu_leave_continuation(cpu_registers *registers, const struct process *process, uint64_t code, uint64_t *done);

@@ -12,10 +12,14 @@
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 
-/* Those of the injection itself, of dlopen, and of the malloc that dlopen calls. */
-#define INJECTION_SYSCALLS                                                                                             \
-    SYS_rt_sigreturn, SYS_write, SYS_openat, SYS_read, SYS_pread64, SYS_fstat, SYS_newfstatat, SYS_brk, SYS_getrandom, \
-        SYS_sched_getaffinity
+/*
+ * These are judged before the thread is touched. Every call is judged again as the thread makes it, which covers its
+ * real arguments and whatever the program's own allocator calls. A test holds the lists against a real filter.
+ */
+#define BORROWING_SYSCALLS SYS_rt_sigreturn, SYS_getpid, SYS_mmap, SYS_munmap, SYS_futex
+#define LOADING_SYSCALLS /* Ours, dlopen's, and those of glibc's malloc. */                               \
+    SYS_memfd_create, SYS_write, SYS_close, SYS_openat, SYS_read, SYS_pread64, SYS_fstat, SYS_newfstatat, \
+        SYS_mprotect, SYS_brk, SYS_getrandom, SYS_sched_getaffinity
 
 enum { PROTECTION_ARGUMENT = 2 };
 
@@ -64,23 +68,12 @@ bool filters_check(const struct filters *filters, const struct seccomp_call *cal
     return true;
 }
 
-bool filters_allow_raise(const struct filters *filters)
-{
-    static const int calls[] = {SYS_getpid, SYS_gettid, SYS_tgkill, SYS_rt_sigprocmask};
-    unsigned outcomes = SECCOMP_ALLOWS;
-    for (size_t i = 0; i < filters->programs.count; i++)
-        for (size_t call = 0; call < LENGTH_OF(calls); call++)
-            outcomes |= seccomp_evaluate(filters->programs.items[i].filter, filters->programs.items[i].len,
-                                         cpu_audit_architecture, &(struct seccomp_call){.number = calls[call]});
-    return !filters->unread && outcomes == SECCOMP_ALLOWS;
-}
-
 static bool check_needed_call(const struct filters *filters, int number, struct error *error)
 {
     if (number != SYS_mmap && number != SYS_mprotect)
         return filters_check(filters, &(struct seccomp_call){.number = number}, error);
-    /* Filters often forbid memory that is both writable and executable, which is never asked for. */
-    static const uint64_t protections[] = {PROT_NONE, PROT_READ, PROT_READ | PROT_WRITE, PROT_READ | PROT_EXEC};
+    /* Filters often look at the protection. Only dlopen asks for code, and it maps that as such from the start. */
+    static const uint64_t protections[] = {LIBRARY_PROTECTIONS, PROT_READ | PROT_EXEC};
     for (size_t i = 0; i < LENGTH_OF(protections) - (number == SYS_mprotect); i++) {
         struct seccomp_call call = {number, 1 << PROTECTION_ARGUMENT, {[PROTECTION_ARGUMENT] = protections[i]}};
         if (!filters_check(filters, &call, error))
@@ -89,7 +82,8 @@ static bool check_needed_call(const struct filters *filters, int number, struct 
     return true;
 }
 
-bool filters_init(struct filters *filters, const struct tracee *tracee, bool trusted, struct error *error)
+bool filters_init(struct filters *filters, const struct tracee *tracee, bool trusted, bool starts_library,
+                  struct error *error)
 {
     *filters = (struct filters){.trusted = trusted};
     char *status = procfs_read(tracee->process->directory, "task/%d/status", tracee->id);
@@ -98,15 +92,18 @@ bool filters_init(struct filters *filters, const struct tracee *tracee, bool tru
     free(status);
     if (!usable || !mode)
         return usable;
-    filters->unread = !read_programs(filters, tracee->id);
-    if (filters->unread)
+    filters->is_present = true;
+    if (!read_programs(filters, tracee->id))
         return trusted || refuse_unreadable(error);
 
-    static const int needed[] = {INJECTION_SYSCALLS, LIBRARY_SYSCALLS};
-    for (size_t i = 0; i < LENGTH_OF(needed); i++)
-        if (!check_needed_call(filters, needed[i], error))
-            return false;
-    return true;
+    static const int always[] = {BORROWING_SYSCALLS, RECORDING_SYSCALLS},
+                     to_start[] = {LOADING_SYSCALLS, OPENING_SYSCALLS};
+    bool is_safe = true;
+    for (size_t i = 0; is_safe && i < LENGTH_OF(always); i++)
+        is_safe = check_needed_call(filters, always[i], error);
+    for (size_t i = 0; is_safe && starts_library && i < LENGTH_OF(to_start); i++)
+        is_safe = check_needed_call(filters, to_start[i], error);
+    return is_safe;
 }
 
 void filters_deinit(struct filters *filters)

@@ -6,19 +6,17 @@
 
 struct filters {
     ARRAY(struct sock_fprog) programs;
-    bool unread;
-    bool trusted; /* The user has taken the risk of what cannot be worked out. */
+    bool is_present; /* Whether or not the programs could be read. */
+    bool trusted;    /* The user has taken the risk of what cannot be worked out. */
 };
 
 /* Whether we are able to read any thread's filters. The error says what to do if not. */
 bool filters_are_readable(struct error *error);
 
-/* Fails if a call that every injection needs could kill the process. Needs filters_deinit() either way. */
-bool filters_init(struct filters *filters, const struct tracee *tracee, bool trusted, struct error *error);
+/* Fails if a call that the injection needs could kill the process. Needs filters_deinit() either way. */
+bool filters_init(struct filters *filters, const struct tracee *tracee, bool trusted, bool starts_library,
+                  struct error *error);
 void filters_deinit(struct filters *filters);
-
-/* Whether raise() is sure to work. */
-bool filters_allow_raise(const struct filters *filters);
 
 /* The same test as filters_init() makes, for one more call. */
 bool filters_check(const struct filters *filters, const struct seccomp_call *call, struct error *error);

@@ -65,6 +65,9 @@ bool glibc_init(struct glibc *glibc, const struct program *program, struct error
         /* Unlike memcpy, this is a plain function, not one that picks a variant for the processor. */
         .wmemcpy = object_find_address(libc, "wmemcpy"),
         .errno_location = object_find_address(libc, "__errno_location"),
+        .lock_stream_list = object_find_address(libc, "_IO_list_lock"),
+        .unlock_stream_list = object_find_address(libc, "_IO_list_unlock"),
+        .register_atfork = object_find_address(libc, "__register_atfork"),
     };
     find_dlopen(glibc, libc);
     find_locks(glibc, &program->loader->object);
@@ -75,7 +78,8 @@ bool glibc_init(struct glibc *glibc, const struct program *program, struct error
     glibc->unlock = object_find_address(threads, "pthread_mutex_unlock");
 
     if (cpu_find_gadgets(&glibc->gadgets, libc) && glibc->syscall && glibc->raise && glibc->wmemcpy &&
-        glibc->errno_location && glibc->dlopen && glibc->load_lock)
+        glibc->errno_location && glibc->dlopen && glibc->load_lock && glibc->lock_stream_list &&
+        glibc->unlock_stream_list && glibc->register_atfork)
         return true;
     error_set(error, "its C library, %s, is not laid out like any known glibc", program->libc->path);
     return error_set_remedy(error, "start the program with heapattach run");

@@ -19,6 +19,8 @@ struct glibc {
     uint64_t namespace_count;
     uint64_t debug; /* Its struct r_debug, or 0 if the executable has a copy that may be the live one. */
 
+    uint64_t lock_stream_list, unlock_stream_list, register_atfork;
+
     uint64_t timedlock, unlock; /* 0 in a program from before 2.34 without libpthread, and so without threads. */
 };
 

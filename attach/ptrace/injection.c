@@ -1,5 +1,6 @@
 #include "attach/ptrace/injection.h"
 
+#include "attach/base/clock.h"
 #include "attach/ptrace/leftovers.h"
 #include "attach/ptrace/loader.h"
 #include "attach/ptrace/search.h"
@@ -8,11 +9,15 @@
 #include <errno.h>
 #include <stdlib.h>
 
+/* A lock that fork needs, and that no attempt can get for this long, holds forks back just as well. */
+#define FORK_GATE_PATIENCE (2 * SECOND)
+
 struct injection {
     const struct injection_options *options;
     injection_channel_callback *on_channel;
     void *context;
     pid_array leftovers;
+    uint64_t forks_blocked_since; /* When the first of a run of attempts failed to hold forks back. */
 };
 
 struct handover {
@@ -46,6 +51,10 @@ static enum job_result judge(const struct borrowed *thread, int32_t result, cons
     } else if (result == -EPROTO) {
         error_set(error, "it holds the library of another version of heapattach");
         error_set_remedy(error, "use that version, or restart the process");
+    } else if (result == -EPERM) {
+        error_set(error, "it cannot %s: its sandbox forbids that, or was set up during an earlier recording", action);
+        error_set_remedy(error,
+                         "allow the call in its seccomp filter; or restart it, and attach once the sandbox is up");
     } else {
         loader_explain(thread->program->process, action, -result, error);
     }
@@ -58,6 +67,10 @@ static bool hand_over_channel(const struct injection *injection, const struct bo
     size_t earlier_cleanups = thread->remote->cleanup_count;
     remote_defer_syscall(thread->remote, SYS_close, (uint64_t)descriptor, 0);
     int ours = process_open_descriptor(thread->program->process, descriptor);
+    if (ours < 0 && errno == EACCES) {
+        error_set(error, "heapattach may trace it, but may not open its descriptors in /proc");
+        return error_set_remedy(error, "run heapattach as its user, or with CAP_DAC_READ_SEARCH as well");
+    }
     if (ours < 0)
         return error_set(error, "cannot open the memory that it shares with the recorder: %m");
     remote_clean_up(thread->remote, earlier_cleanups);
@@ -66,15 +79,30 @@ static bool hand_over_channel(const struct injection *injection, const struct bo
     return handover.accepted;
 }
 
+static enum job_result load_library(struct injection *injection, const struct borrowed *thread, struct error *error)
+{
+    const struct injection_options *options = injection->options;
+    uint64_t *since = &injection->forks_blocked_since;
+    bool hold_forks = !*since || clock_now() - *since < FORK_GATE_PATIENCE;
+    enum loader_result result =
+        loader_load(thread->remote, thread->program, options->library, options->library_size, hold_forks, error);
+    if (result != LOADER_CANNOT_HOLD_FORKS)
+        *since = 0;
+    else if (!*since)
+        *since = clock_now();
+    if (result == LOADER_CANNOT_HOLD_FORKS)
+        *thread->obstacle = "another thread is forking, or flushing all streams";
+    return result == LOADER_DONE ? JOB_DONE : result == LOADER_FAILED ? JOB_FAILED : JOB_AGAIN;
+}
+
 static enum job_result start(void *context, const struct borrowed *thread, struct error *error)
 {
-    const struct injection *injection = context;
-    const struct injection_options *options = injection->options;
+    struct injection *injection = context;
     uint64_t control = loader_find_control(thread->program);
     if (!control) {
-        if (!loader_load(thread->remote, thread->program, thread->filters, options->library, options->library_size,
-                         error))
-            return JOB_FAILED;
+        enum job_result loading = load_library(injection, thread, error);
+        if (loading != JOB_DONE)
+            return loading;
         control = loader_find_control(thread->program);
     }
     int32_t descriptor = call_control(thread, control, CONTROL_OPEN);
@@ -103,7 +131,7 @@ static enum job_result stop(void *context, const struct borrowed *thread, struct
 bool injection_start(const struct process *process, const struct injection_options *options,
                      injection_channel_callback *on_channel, void *context, uint64_t *pause_us, struct error *error)
 {
-    struct injection injection = {options, on_channel, context, {0}};
+    struct injection injection = {.options = options, .on_channel = on_channel, .context = context};
     leftovers_find(process, &injection.leftovers);
     const struct job job = {start, &injection, .scratch_size = options->library_size, .loads_library = true};
     bool started = search_run(process, options, &job, pause_us, error);

@@ -1,6 +1,7 @@
 #include "attach/ptrace/loader.h"
 
 #include "attach/base/clock.h"
+#include "attach/ptrace/fork_gate.h"
 #include "track/control.h"
 
 #include <bsd/stdlib.h>
@@ -20,6 +21,8 @@ enum { PATH_SIZE = 96 };
 
 static bool take_lock(struct remote *remote, uint64_t lock)
 {
+    if (!remote->glibc->timedlock)
+        return true;
     struct timespec limit;
     clock_gettime(CLOCK_REALTIME, &limit);
     uint64_t nanoseconds = (uint64_t)limit.tv_nsec + LOCK_PATIENCE;
@@ -32,8 +35,7 @@ static bool take_lock(struct remote *remote, uint64_t lock)
 
 bool loader_lock(struct remote *remote)
 {
-    const struct glibc *glibc = remote->glibc;
-    return !glibc->timedlock || (take_lock(remote, glibc->load_lock) && take_lock(remote, glibc->list_lock));
+    return take_lock(remote, remote->glibc->load_lock);
 }
 
 /* The program was inspected without the lock, so another heapattach may have loaded the library since. */
@@ -206,17 +208,16 @@ static bool call_dlopen(struct remote *remote, const struct program *program, co
                             program->process->pid);
 }
 
-bool loader_load(struct remote *remote, const struct program *program, const struct filters *filters,
-                 const void *library, size_t size, struct error *error)
+/* Leaves the library in a file that the target can open by `path`, until the clean-ups have run. */
+static bool store_library(struct remote *remote, const void *library, size_t size, char *path, struct error *error)
 {
     size_t earlier_cleanups = remote->cleanup_count;
-    char path[PATH_SIZE];
     long file = create_memfd(remote, path);
     if (file < 0)
-        return loader_explain(program->process, "open the library", (int)-file, error);
+        return loader_explain(remote->tracee->process, "open the library", (int)-file, error);
     if (!path[0]) {
         remote_clean_up(remote, earlier_cleanups);
-        if (!filters_check(filters, &(struct seccomp_call){.number = SYS_unlinkat}, error))
+        if (!filters_check(remote->filters, &(struct seccomp_call){.number = SYS_unlinkat}, error))
             return false;
         file = create_file(remote, path);
     }
@@ -224,7 +225,24 @@ bool loader_load(struct remote *remote, const struct program *program, const str
         error_set(error, "it has no /proc and no folder to write in, so the library cannot be handed to it");
         return error_set_remedy(error, "mount /proc in its root, or a /tmp that it may write and run code from");
     }
-    bool loaded = write_library(remote, file, library, size, error) && call_dlopen(remote, program, path, error);
+    return write_library(remote, file, library, size, error);
+}
+
+enum loader_result loader_load(struct remote *remote, const struct program *program, const void *library, size_t size,
+                               bool hold_forks, struct error *error)
+{
+    size_t earlier_cleanups = remote->cleanup_count;
+    char path[PATH_SIZE];
+    enum loader_result result = LOADER_FAILED;
+    /* dlopen would wait for the list lock without a limit. fork does not reset that one, so it comes after the gate. */
+    if (!store_library(remote, library, size, path, error))
+        result = LOADER_FAILED;
+    else if (hold_forks && !fork_gate_close(remote, program))
+        result = LOADER_CANNOT_HOLD_FORKS;
+    else if (!take_lock(remote, remote->glibc->list_lock))
+        result = LOADER_LIST_IS_BUSY;
+    else if (call_dlopen(remote, program, path, error))
+        result = LOADER_DONE;
     remote_clean_up(remote, earlier_cleanups);
-    return loaded;
+    return result;
 }

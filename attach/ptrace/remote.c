@@ -7,6 +7,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <linux/futex.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -80,18 +81,63 @@ static bool run_until(struct remote *remote, enum tracee_stop (*run)(struct trac
     return false;
 }
 
-static bool run_to_frame(struct remote *remote, uint64_t frame)
+/* Judges a call by the arguments that it really has. */
+static bool may_make_call(struct remote *remote, long number, const uint64_t *arguments)
+{
+    struct seccomp_call call = {.number = (int)number, .known = (1 << CPU_ARGUMENTS) - 1};
+    memcpy(call.arguments, arguments, sizeof call.arguments);
+    struct error later;
+    bool is_allowed =
+        filters_check(remote->filters, &call, remote->has_withheld_call ? &later : &remote->withheld_call);
+    remote->has_withheld_call |= !is_allowed;
+    return is_allowed;
+}
+
+static bool is_at_entry(const struct remote *remote)
+{
+    return cpu_syscall_result(&remote->tracee->registers) == -ENOSYS;
+}
+
+/* The stop at a call's entry comes before the filter is asked, so a call that it would kill for can still be failed. */
+static void withhold_fatal_call(struct remote *remote)
+{
+    cpu_registers registers = remote->tracee->registers;
+    long number = cpu_syscall_number(&registers);
+    uint64_t arguments[CPU_ARGUMENTS];
+    cpu_syscall_arguments(&registers, arguments);
+    if (!is_at_entry(remote) || number < 0 || may_make_call(remote, number, arguments))
+        return;
+    cpu_replace_syscall(&registers, SYS_getpid, NULL);
+    if (!tracee_set_registers(remote->tracee, &registers) ||
+        !run_until(remote, tracee_run_to_syscall, TRACEE_AT_SYSCALL))
+        return;
+    registers = remote->tracee->registers;
+    cpu_set_syscall_result(&registers, -EPERM);
+    tracee_set_registers(remote->tracee, &registers);
+}
+
+/* Runs to the next entry or exit of a system call, and sets `at_frame` if that is the way into the frame. */
+static bool step_towards_frame(struct remote *remote, uint64_t frame)
 {
     const cpu_registers *registers = &remote->tracee->registers;
-    while (run_until(remote, tracee_run_to_syscall, TRACEE_AT_SYSCALL)) {
-        remote->at_frame = cpu_has_reached_frame(registers, frame);
+    if (!run_until(remote, tracee_run_to_syscall, TRACEE_AT_SYSCALL))
+        return false;
+    remote->at_frame = cpu_has_reached_frame(registers, frame);
+    if (remote->at_frame)
+        return true;
+    withhold_fatal_call(remote);
+    /* The kernel has one record of a sleep to resume for each thread, and these overwrite it. */
+    long number = cpu_syscall_number(registers);
+    remote->lost_deadline |= number == SYS_nanosleep || number == SYS_clock_nanosleep ||
+                             cpu_syscall_result(registers) == -ERESTART_RESTARTBLOCK;
+    return true;
+}
+
+static bool run_to_frame(struct remote *remote, uint64_t frame)
+{
+    while (step_towards_frame(remote, frame))
         if (remote->at_frame)
             return true;
-        /* The kernel has one record of a sleep to resume for each thread, and these overwrite it. */
-        long number = cpu_syscall_number(registers);
-        remote->lost_deadline |= number == SYS_nanosleep || number == SYS_clock_nanosleep ||
-                                 cpu_syscall_result(registers) == -ERESTART_RESTARTBLOCK;
-    }
     return false;
 }
 
@@ -114,16 +160,15 @@ static bool aim_syscall(struct remote *remote, long number, const uint64_t *argu
 
 long remote_syscall(struct remote *remote, long number, const uint64_t *arguments)
 {
+    if (!may_make_call(remote, number, arguments))
+        return -EPERM;
     if (!aim_syscall(remote, number, arguments) || !run_until(remote, tracee_run_to_syscall, TRACEE_AT_SYSCALL))
         return -ESRCH;
     return cpu_syscall_result(&remote->tracee->registers);
 }
 
-static int32_t call_on_frame(struct remote *remote, uint64_t function, const uint64_t *arguments, uint64_t frame,
-                             int marker)
+static void aim_call(struct remote *remote, uint64_t function, const uint64_t *arguments, uint64_t frame, int marker)
 {
-    if (remote->state != REMOTE_IN_HAND)
-        return -ESRCH;
     cpu_registers registers = remote->original;
     cpu_call(&registers, function, arguments, frame);
     if (marker)
@@ -133,7 +178,15 @@ static int32_t call_on_frame(struct remote *remote, uint64_t function, const uin
     if (remote->at_frame)
         cpu_replace_syscall(&registers, SYS_getpid, NULL);
     tracee_set_registers(remote->tracee, &registers);
-    /* Any other signal only brings back the stops at system calls early. */
+}
+
+static int32_t call_on_frame(struct remote *remote, uint64_t function, const uint64_t *arguments, uint64_t frame,
+                             int marker)
+{
+    if (remote->state != REMOTE_IN_HAND)
+        return -ESRCH;
+    aim_call(remote, function, arguments, frame, marker);
+    /* If another signal stops it first, the rest of the call is followed from one system call to the next. */
     if (marker)
         run_until(remote, tracee_run_to_signal, TRACEE_SIGNALLED);
     if (!run_to_frame(remote, frame))
@@ -141,12 +194,17 @@ static int32_t call_on_frame(struct remote *remote, uint64_t function, const uin
     return cpu_call_result(&remote->tracee->registers, &remote->glibc->gadgets);
 }
 
+static void write_call_frame(const struct remote *remote)
+{
+    cpu_registers onwards = registers_for_frame(remote, next_frame(remote));
+    write_frame(remote, remote->call_frame, &onwards, remote->blocking_mask, 0);
+}
+
 static int32_t call_on_own_stack(struct remote *remote, uint64_t function, const uint64_t *arguments, int marker)
 {
     if (remote->state != REMOTE_IN_HAND)
         return -ESRCH;
-    cpu_registers onwards = registers_for_frame(remote, next_frame(remote));
-    write_frame(remote, remote->call_frame, &onwards, remote->blocking_mask, 0);
+    write_call_frame(remote);
     return call_on_frame(remote, function, arguments, remote->call_frame, marker);
 }
 
@@ -158,6 +216,45 @@ int32_t remote_call(struct remote *remote, uint64_t function, const uint64_t *ar
 int32_t remote_call_untraced(struct remote *remote, uint64_t function, const uint64_t *arguments)
 {
     return call_on_own_stack(remote, function, arguments, remote->marker);
+}
+
+bool remote_try_locking_call(struct remote *remote, const struct object *owner, uint64_t function,
+                             const uint64_t *arguments, uint64_t unlock, uint64_t patience)
+{
+    if (remote->state != REMOTE_IN_HAND)
+        return false;
+    struct timespec left = {0};
+    uint64_t timeout = remote_copy(remote, &left, sizeof left), deadline = clock_now() + patience;
+    size_t earlier_cleanups = remote->cleanup_count;
+    if (unlock)
+        remote_defer(remote, unlock, ARGUMENTS(0));
+    write_call_frame(remote);
+    aim_call(remote, function, arguments, remote->call_frame, 0);
+
+    while (step_towards_frame(remote, remote->call_frame) && !remote->at_frame) {
+        cpu_registers registers = remote->tracee->registers;
+        uint64_t futex[CPU_ARGUMENTS];
+        cpu_syscall_arguments(&registers, futex);
+        if (cpu_syscall_number(&registers) != SYS_futex || (int)futex[1] != FUTEX_WAIT_PRIVATE ||
+            !object_contains(owner, futex[0]))
+            continue;
+        /* A waiter that has timed out owns nothing, and has used up no other waiter's wake-up. */
+        if (cpu_syscall_result(&registers) == -ETIMEDOUT) {
+            remote->cleanup_count = earlier_cleanups;
+            registers = registers_for_frame(remote, next_frame(remote));
+            tracee_set_registers(remote->tracee, &registers);
+            return false;
+        }
+        if (is_at_entry(remote)) {
+            uint64_t now = clock_now();
+            left.tv_nsec = (long)(deadline - MIN(now, deadline));
+            process_write(remote->tracee->process, timeout, &left, sizeof left);
+            futex[3] = timeout;
+            cpu_replace_syscall(&registers, SYS_futex, futex);
+            tracee_set_registers(remote->tracee, &registers);
+        }
+    }
+    return remote->state == REMOTE_IN_HAND;
 }
 
 void remote_defer(struct remote *remote, uint64_t function, const uint64_t *arguments)
@@ -194,7 +291,7 @@ void remote_clean_up(struct remote *remote, size_t count)
         const uint64_t *arguments = cleanup->arguments;
         /* Going straight to the kernel takes fewer stops. */
         if (cleanup->function == remote->glibc->syscall)
-            remote_syscall(remote, (long)arguments[0], ARGUMENTS(arguments[1], arguments[2]));
+            remote_syscall(remote, (long)arguments[0], ARGUMENTS(arguments[1], arguments[2], arguments[3]));
         else
             call_on_frame(remote, cleanup->function, arguments, next_frame(remote), 0);
     }
@@ -269,13 +366,14 @@ static int choose_marker(const struct remote *remote)
 }
 
 bool remote_begin(struct remote *remote, struct tracee *tracee, const struct glibc *glibc, const struct maps *maps,
-                  bool may_raise)
+                  const struct filters *filters)
 {
-    *remote = (struct remote){.tracee = tracee, .glibc = glibc, .original = tracee->registers};
+    *remote = (struct remote){.tracee = tracee, .glibc = glibc, .filters = filters, .original = tracee->registers};
     if (!cpu_vectors_save(&remote->vectors, tracee->id) || !tracee_get_signal_mask(tracee, &remote->original_mask) ||
         !write_last_frame(remote, maps))
         return false;
-    remote->marker = may_raise ? choose_marker(remote) : 0;
+    /* Under a filter no call runs untraced, so that each system call can be judged. */
+    remote->marker = filters->is_present ? 0 : choose_marker(remote);
     remote->blocking_mask =
         remote->original_mask | ~(SIGNALS_LEFT_OPEN | (remote->marker ? SIGNAL_BIT(remote->marker) : 0));
 

@@ -7,13 +7,14 @@
  */
 #pragma once
 
+#include "attach/ptrace/filters.h"
 #include "attach/ptrace/glibc.h"
 #include "attach/ptrace/tracee.h"
 
 /* The arguments of a call, of which those left out are 0. */
 #define ARGUMENTS(...) ((const uint64_t[CPU_ARGUMENTS]){__VA_ARGS__})
 
-enum { REMOTE_MOST_CLEANUPS = 8, REMOTE_SCRATCH_SIZE = 4096 };
+enum { REMOTE_MOST_CLEANUPS = 10, REMOTE_SCRATCH_SIZE = 4096 };
 
 struct remote_cleanup {
     uint64_t function, arguments[CPU_ARGUMENTS];
@@ -22,7 +23,12 @@ struct remote_cleanup {
 struct remote {
     struct tracee *tracee;
     const struct glibc *glibc;
+    const struct filters *filters;
     uint64_t errno_address;
+
+    /* The first system call that was failed with EPERM, because the thread's filter would have killed it. */
+    bool has_withheld_call;
+    struct error withheld_call;
 
     /* Once this is set, the thread is out of our hands and every call fails. */
     enum { REMOTE_IN_HAND, REMOTE_GONE, REMOTE_LEFT_ALONE } state;
@@ -46,7 +52,7 @@ struct remote {
 
 /* Takes the thread over. Fails, having changed nothing, if its stack has no room. */
 bool remote_begin(struct remote *remote, struct tracee *tracee, const struct glibc *glibc, const struct maps *maps,
-                  bool may_raise);
+                  const struct filters *filters);
 
 /* Runs the clean-ups and restores the thread, which is then ready for tracee_release(). */
 void remote_end(struct remote *remote);
@@ -62,6 +68,13 @@ int32_t remote_call(struct remote *remote, uint64_t function, const uint64_t *ar
 
 /* The same, without a stop at each system call where that can be done. Not for a function that may sleep. */
 int32_t remote_call_untraced(struct remote *remote, uint64_t function, const uint64_t *arguments);
+
+/*
+ * Calls a function that begins by taking a lock which lies in `owner`, and has no timeout. Fails, with nothing done,
+ * if the lock stays taken for `patience`. Otherwise `unlock`, unless it is 0, has become a clean-up.
+ */
+bool remote_try_locking_call(struct remote *remote, const struct object *owner, uint64_t function,
+                             const uint64_t *arguments, uint64_t unlock, uint64_t patience);
 
 /* Copies data to the scratch memory and returns its address there. */
 uint64_t remote_copy(struct remote *remote, const void *data, size_t size);

@@ -15,6 +15,7 @@ enum { MOST_FRAMES = 128 };
 
 static const char in_allocator[] = "it is inside the allocator";
 static const char in_loader[] = "it is inside the dynamic loader";
+static const char in_stream_list[] = "it is opening, closing or flushing streams";
 static const char in_libc[] = "it is inside a C library function that holds a lock";
 
 static const char *const allocator_functions[] = {
@@ -48,6 +49,12 @@ static const char *const locking_functions[] = {
     "__register_atfork",
     "__lll_lock_wait_private",
 };
+
+/* They take the lock on the list of streams, which holds forks back while the library is loaded. */
+static const char *const stream_list_functions[] = {
+    "_IO_link_in",   "_IO_un_link",     "_IO_flush_all", "_IO_flush_all_linebuffered",
+    "_IO_list_lock", "_IO_list_unlock", "fclose",        "pclose",
+    "freopen",       "freopen64"};
 
 static const char *const loader_functions[] = {"dlopen", "dlclose", "dlsym"};
 
@@ -96,6 +103,9 @@ static void add_ranges(struct safe_points *points, const struct module *module, 
                 widen_over_unnamed_code(&range, symbols, &module->object);
         } else if (is_listed(name, locking_functions, LENGTH_OF(locking_functions))) {
             range.obstacle = in_libc;
+        } else if (is_listed(name, stream_list_functions, LENGTH_OF(stream_list_functions))) {
+            range.obstacle = in_stream_list;
+            widen_over_unnamed_code(&range, symbols, &module->object);
         } else if (!is_listed(name, loader_functions, LENGTH_OF(loader_functions))) {
             continue;
         }
@@ -230,6 +240,10 @@ static const char *check_frame(const struct safe_points *points, struct walk *wa
     if (role == ROLE_HEAPATTACH)
         return "it is inside heapattach's own hooks";
     if (range && range->obstacle == in_allocator && !points->will_allocate)
+        range = NULL;
+    /* That lock is recursive, so only a thread that is half-way through taking or dropping it is in the way. */
+    if (range && range->obstacle == in_stream_list &&
+        (!points->will_allocate || walk->libc_depth < walk->depth || cpu_syscall_number(walk->registers) >= 0))
         range = NULL;
     if (range && range->obstacle && !(range->obstacle == in_allocator && is_unmapping_block(points, walk, address)))
         return range->obstacle;

@@ -5,9 +5,12 @@
 #include "attach/process/diagnosis.h"
 #include "attach/process/procfs.h"
 #include "attach/ptrace/chooser.h"
+#include "attach/ptrace/interrupted_call.h"
 #include "attach/ptrace/loader.h"
+#include "attach/ptrace/rseq.h"
 #include "attach/ptrace/safe_point.h"
 #include "attach/ptrace/survey.h"
+#include "attach/ptrace/wait_start.h"
 
 #include <bsd/stdlib.h>
 #include <errno.h>
@@ -25,6 +28,8 @@
 #define IDLE_NAP (250 * MICROSECOND)
 #define SAMPLE_NAP (40 * MICROSECOND)
 
+static const char threads_end[] = "its threads end too quickly";
+
 struct search {
     const struct process *process;
     const struct injection_options *options;
@@ -33,6 +38,7 @@ struct search {
     uint64_t deadline, blocked_since, longest_pause;
     const char *obstacle;
     struct chooser chooser;
+    struct wait_start wait_start;
     enum job_result result;
 
     sem_t asked, answered;
@@ -76,31 +82,36 @@ static enum job_result fail_if_lasting(struct search *search)
 static enum job_result run_job(struct search *search, struct tracee *tracee, const struct filters *filters)
 {
     struct remote remote;
-    if (!remote_begin(&remote, tracee, &search->glibc, &search->program.maps, filters_allow_raise(filters)))
-        return try_again(search, "it has no room on its stack");
+    rseq_abort(tracee, &search->program.maps);
+    if (!remote_begin(&remote, tracee, &search->glibc, &search->program.maps, filters))
+        return try_again(search, tracee_is_alive(tracee) ? "it has no room on its stack" : threads_end);
     enum job_result result = JOB_FAILED;
     if (remote_prepare_calls(&remote, search->job->scratch_size, search->error)) {
-        const struct borrowed thread = {&remote, &search->program, filters, search};
-        result = loader_lock(&remote) ? search->job->run(search->job->context, &thread, search->error) : JOB_AGAIN;
+        const struct borrowed thread = {&remote, &search->program, &search->obstacle, search};
         search->obstacle = "another thread is inside the dynamic loader";
+        result = loader_lock(&remote) ? search->job->run(search->job->context, &thread, search->error) : JOB_AGAIN;
     }
     remote_end(&remote);
+    if (result == JOB_FAILED && remote.has_withheld_call)
+        *search->error = remote.withheld_call;
     if (remote.state == REMOTE_LEFT_ALONE) {
         error_set(search->error, "thread %d is held up in a call that heapattach made on it", tracee->id);
         error_set_remedy(search->error, "the thread goes back to its work by itself; try again when it has");
         return JOB_FAILED;
     }
-    return remote.state == REMOTE_GONE ? try_again(search, "its threads end too quickly") : result;
+    return remote.state == REMOTE_GONE ? try_again(search, threads_end) : result;
 }
 
-static enum job_result use_stopped_thread(struct search *search, struct tracee *tracee)
+static enum job_result use_stopped_thread(struct search *search, struct tracee *tracee, const cpu_registers *view)
 {
-    const char *obstacle = safe_points_find_obstacle(&search->safe_points, tracee);
+    struct tracee as_seen = *tracee;
+    as_seen.registers = *view;
+    const char *obstacle = safe_points_find_obstacle(&search->safe_points, &as_seen);
     if (obstacle)
-        return try_again(search, obstacle);
+        return try_again(search, tracee_is_alive(tracee) ? obstacle : threads_end);
     struct filters filters;
     enum job_result result = JOB_FAILED;
-    if (filters_init(&filters, tracee, search->options->ignore_seccomp, search->error))
+    if (filters_init(&filters, tracee, search->options->ignore_seccomp, search->job->loads_library, search->error))
         result = run_job(search, tracee, &filters);
     filters_deinit(&filters);
     return result;
@@ -108,6 +119,8 @@ static enum job_result use_stopped_thread(struct search *search, struct tracee *
 
 static enum job_result try_thread(struct search *search, pid_t thread)
 {
+    if (!wait_start_look(&search->wait_start, search->process, thread, search->deadline))
+        return JOB_AGAIN;
     struct tracee tracee;
     uint64_t start = clock_now();
     enum tracee_stop stop =
@@ -128,7 +141,16 @@ static enum job_result try_thread(struct search *search, pid_t thread)
         return JOB_AGAIN;
 
     bool was_asleep = stop == TRACEE_INTERRUPTED && tracee_is_blocked(&tracee);
-    enum job_result result = stop == TRACEE_INTERRUPTED ? use_stopped_thread(search, &tracee) : JOB_AGAIN;
+    enum job_result result = JOB_AGAIN;
+    /* After an exec, all that we know is of another program. */
+    if (process_state(search->process) == PROCESS_RUNNING) {
+        cpu_registers view;
+        bool can_judge = interrupted_call_continue(&tracee, &search->program, &view);
+        uint64_t wait_start = wait_start_confirm(&search->wait_start, search->process, start);
+        if (stop == TRACEE_INTERRUPTED && can_judge)
+            result = use_stopped_thread(search, &tracee, &view);
+        interrupted_call_keep_deadline(&tracee, &search->program, wait_start);
+    }
     tracee_release(&tracee);
     search->longest_pause = MAX(search->longest_pause, clock_now() - start);
     chooser_postpone(&search->chooser, thread, was_asleep);

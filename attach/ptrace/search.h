@@ -1,7 +1,6 @@
 /* Looks for a thread at a safe point, and does a job on it. */
 #pragma once
 
-#include "attach/ptrace/filters.h"
 #include "attach/ptrace/injection.h"
 #include "attach/ptrace/remote.h"
 
@@ -9,11 +8,11 @@ struct search;
 
 enum job_result { JOB_DONE, JOB_FAILED, JOB_AGAIN };
 
-/* A thread that is ready for calls and holds the loader's locks. */
+/* A thread that is ready for calls and holds the loader's load lock. */
 struct borrowed {
     struct remote *remote;
     const struct program *program;
-    const struct filters *filters;
+    const char **obstacle; /* What a job that has to be repeated can blame. */
     struct search *search;
 };
 

@@ -1,7 +1,12 @@
 #include "attach/ptrace/syscalls.h"
 
-#include "attach/base/memory.h"
+#include "attach/base/clock.h"
+#include "attach/process/descriptor.h"
+#include "attach/process/procfs.h"
 
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
@@ -57,6 +62,7 @@ static const struct syscall {
     {SYS_sendmmsg, STOP_CUTS_SHORT, true},
     {SYS_sendfile, STOP_CUTS_SHORT, true},
     {SYS_splice, STOP_CUTS_SHORT, true},
+    {SYS_copy_file_range, STOP_CUTS_SHORT, true},
 };
 
 static struct syscall find(long number)
@@ -71,10 +77,72 @@ enum stop_effect syscall_stop_effect(long number, const uint64_t arguments[6])
 {
     if ((number == SYS_recvfrom && arguments[3] & MSG_WAITALL) || (number == SYS_recvmsg && arguments[2] & MSG_WAITALL))
         return STOP_CUTS_SHORT;
+    if (number == SYS_io_getevents && arguments[1] > 1)
+        return STOP_CUTS_SHORT;
     return find(number).effect;
 }
 
 bool syscall_needs_restart(long number)
 {
     return find(number).fails_with_eintr;
+}
+
+bool syscall_find_timeout(const struct process *process, long number, const uint64_t arguments[6],
+                          struct syscall_timeout *timeout)
+{
+    switch (number) {
+#ifdef SYS_epoll_wait
+    case SYS_epoll_wait:
+#endif
+    case SYS_epoll_pwait:
+        if ((int)arguments[3] <= 0)
+            return false;
+        *timeout = (struct syscall_timeout){(uint32_t)arguments[3] * MILLISECOND, 3, false};
+        return true;
+    case SYS_rt_sigtimedwait:
+    case SYS_epoll_pwait2:
+    case SYS_semtimedop:
+    case SYS_io_getevents:
+        break;
+    default:
+        return false;
+    }
+    size_t argument = number == SYS_rt_sigtimedwait ? 2 : number == SYS_io_getevents ? 4 : 3;
+    struct timespec length;
+    if (!process_read(process, arguments[argument], &length, sizeof length) || (uint64_t)length.tv_sec > UINT32_MAX)
+        return false;
+    *timeout = (struct syscall_timeout){(uint64_t)length.tv_sec * SECOND + (uint64_t)length.tv_nsec, argument, true};
+    return true;
+}
+
+uint64_t syscall_find_socket_timeout(const struct process *process, long number, const uint64_t arguments[6])
+{
+    bool receives = number == SYS_read || number == SYS_readv || number == SYS_recvfrom || number == SYS_recvmsg ||
+                    number == SYS_accept || number == SYS_accept4;
+    struct descriptor_kind kind;
+    if ((!receives && find(number).effect != STOP_CUTS_SHORT) ||
+        !descriptor_read_kind(process, (int)arguments[0], &kind) || !S_ISSOCK(kind.mode))
+        return 0;
+    struct descriptor_settings settings = descriptor_read_settings(process, (int)arguments[0], &kind);
+    return receives ? settings.receive_timeout : settings.send_timeout;
+}
+
+enum syscall_sight syscall_look(const struct process *process, pid_t thread, struct syscall_view *view)
+{
+    char *text = procfs_read(process->directory, "task/%d/syscall", thread);
+    struct task_stat stat;
+    if (!text && (errno != EACCES || !procfs_read_thread_stat(process, thread, &stat)))
+        return SIGHT_GONE;
+    if (!text)
+        return stat.state == 'R' ? SIGHT_RUNNING : SIGHT_HIDDEN;
+
+    /* The text is "running"; or the call's number, six arguments and the stack pointer; or -1 outside a call. */
+    char *rest;
+    view->number = strtol(text, &rest, 10);
+    enum syscall_sight sight = rest == text ? SIGHT_RUNNING : SIGHT_ASLEEP;
+    for (size_t i = 0; i < LENGTH_OF(view->arguments); i++)
+        view->arguments[i] = strtoull(rest, &rest, 16);
+    view->stack_pointer = strtoull(rest, NULL, 16);
+    free(text);
+    return sight;
 }

@@ -5,26 +5,30 @@
 #include "attach/ptrace/syscalls.h"
 
 #include <errno.h>
-#include <linux/rseq.h>
 #include <sched.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/param.h>
 #include <sys/ptrace.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 
-enum { SYSCALL_STOP = SIGTRAP | 0x80, GET_RSEQ_CONFIGURATION = 0x420f };
+enum { SYSCALL_STOP = SIGTRAP | 0x80 };
 
 /* Most stops come sooner than a sleeping processor would wake. But on a busy one, yielding costs a time slice. */
 #define EAGER_TIME (100 * MICROSECOND)
 #define SHORTEST_NAP (10 * MICROSECOND)
 #define LONGEST_NAP MILLISECOND
 
-static enum tracee_stop read_stop(struct tracee *tracee, int status)
+/* Fails if it has been killed since it stopped. */
+static bool read_registers(struct tracee *tracee)
 {
     struct iovec area = {&tracee->registers, sizeof tracee->registers};
-    if (ptrace(PTRACE_GETREGSET, tracee->id, NT_PRSTATUS, &area) != 0)
-        return TRACEE_GONE;
+    return ptrace(PTRACE_GETREGSET, tracee->id, NT_PRSTATUS, &area) == 0;
+}
+
+static enum tracee_stop classify_stop(struct tracee *tracee, int status)
+{
     if (status >> 8 == PTRACE_EVENT_STOP)
         return TRACEE_INTERRUPTED;
     if (status == SYSCALL_STOP)
@@ -40,17 +44,19 @@ static enum tracee_stop wait_for_stop(struct tracee *tracee)
         siginfo_t event = {0};
         if (waitid(P_PID, (id_t)tracee->id, &event, WSTOPPED | WEXITED | WNOHANG | WNOWAIT | __WALL) != 0)
             return TRACEE_GONE;
-        if (event.si_pid && (event.si_code == CLD_TRAPPED || event.si_code == CLD_STOPPED))
-            return read_stop(tracee, event.si_status);
-        if (event.si_pid) {
+        bool is_stop = event.si_code == CLD_TRAPPED || event.si_code == CLD_STOPPED;
+        if (event.si_pid && is_stop && read_registers(tracee))
+            return classify_stop(tracee, event.si_status);
+        if (event.si_pid && !is_stop) {
             /* A dead thread would hold up its process's exit or exec. The main thread's status is its parent's. */
             if (tracee->id != tracee->process->pid)
                 waitid(P_PID, (id_t)tracee->id, &event, WEXITED | WNOHANG | __WALL);
             return TRACEE_GONE;
         }
         uint64_t now = clock_now(), nap = MAX((now - start) / 8, SHORTEST_NAP);
-        /* A main thread that exits before the others reports nothing. */
-        if (nap >= LONGEST_NAP && !procfs_thread_is_alive(tracee->process, tracee->id))
+        /* A main thread that exits before the others reports nothing. Any other is waited for, to be collected. */
+        if (nap >= LONGEST_NAP && tracee->id == tracee->process->pid &&
+            !procfs_thread_is_alive(tracee->process, tracee->id))
             return TRACEE_GONE;
         if (now > tracee->deadline)
             return TRACEE_LATE;
@@ -69,24 +75,6 @@ enum tracee_stop tracee_interrupt(struct tracee *tracee)
     return wait_for_stop(tracee);
 }
 
-/* The kernel would do this on the way back, but by then an injected call has made it forget the sequence. */
-static void abort_restartable_sequence(struct tracee *tracee)
-{
-    struct {
-        uint64_t area;
-        uint32_t size, signature, flags, padding;
-    } registration;
-    struct rseq_cs section;
-    uint64_t current, position = cpu_instruction_pointer(&tracee->registers);
-    if (ptrace((enum __ptrace_request)GET_RSEQ_CONFIGURATION, tracee->id, sizeof registration, &registration) <= 0 ||
-        !process_read(tracee->process, registration.area + offsetof(struct rseq, rseq_cs), &current, sizeof current) ||
-        !current || !process_read(tracee->process, current, &section, sizeof section) ||
-        position - section.start_ip >= section.post_commit_offset)
-        return;
-    cpu_jump(&tracee->registers, section.abort_ip, cpu_stack_pointer(&tracee->registers));
-    tracee_set_registers(tracee, &tracee->registers);
-}
-
 enum tracee_stop tracee_seize(struct tracee *tracee, const struct process *process, pid_t id, uint64_t deadline)
 {
     *tracee = (struct tracee){.process = process, .id = id, .deadline = deadline};
@@ -103,19 +91,29 @@ enum tracee_stop tracee_seize(struct tracee *tracee, const struct process *proce
         cpu_set_syscall_result(&tracee->registers, -ERESTARTNOHAND);
         tracee_set_registers(tracee, &tracee->registers);
     }
-    abort_restartable_sequence(tracee);
     return stop;
 }
 
-static void resume(struct tracee *tracee, enum __ptrace_request request)
+static bool resume(struct tracee *tracee, enum __ptrace_request request)
 {
-    ptrace(request, tracee->id, 0, (long)tracee->signal);
+    bool resumed = ptrace(request, tracee->id, 0, (long)tracee->signal) == 0;
     tracee->signal = 0;
+    return resumed;
 }
 
 void tracee_release(struct tracee *tracee)
 {
-    resume(tracee, PTRACE_DETACH);
+    /* Another thread's exec or exit has killed it, and cannot finish until we have collected it. */
+    if (!resume(tracee, PTRACE_DETACH)) {
+        tracee->deadline = clock_now() + SECOND;
+        if (wait_for_stop(tracee) != TRACEE_GONE)
+            resume(tracee, PTRACE_DETACH);
+    }
+}
+
+bool tracee_is_alive(struct tracee *tracee)
+{
+    return read_registers(tracee);
 }
 
 bool tracee_is_blocked(const struct tracee *tracee)
@@ -146,6 +144,17 @@ bool tracee_set_registers(struct tracee *tracee, const cpu_registers *registers)
     tracee->registers = *registers;
     struct iovec area = {&tracee->registers, sizeof tracee->registers};
     return ptrace(PTRACE_SETREGSET, tracee->id, NT_PRSTATUS, &area) == 0;
+}
+
+bool tracee_write_code(const struct tracee *tracee, uint64_t address, const void *bytes, size_t size)
+{
+    for (size_t at = 0; at < size; at += sizeof(long)) {
+        long word;
+        memcpy(&word, (const char *)bytes + at, sizeof word);
+        if (ptrace(PTRACE_POKETEXT, tracee->id, address + at, word) != 0)
+            return false;
+    }
+    return true;
 }
 
 bool tracee_get_signal_mask(const struct tracee *tracee, uint64_t *mask)

@@ -31,6 +31,9 @@ struct tracee {
 enum tracee_stop tracee_seize(struct tracee *tracee, const struct process *process, pid_t id, uint64_t deadline);
 void tracee_release(struct tracee *tracee);
 
+/* Fails once a stopped thread has been killed, as by another thread's exec. */
+bool tracee_is_alive(struct tracee *tracee);
+
 /* Whether the stop found it waiting in a system call. */
 bool tracee_is_blocked(const struct tracee *tracee);
 
@@ -43,5 +46,9 @@ enum tracee_stop tracee_run_to_interrupt(struct tracee *tracee);
 enum tracee_stop tracee_interrupt(struct tracee *tracee);
 
 bool tracee_set_registers(struct tracee *tracee, const cpu_registers *registers);
+
+/* Writes whole words, whatever the protection of the page. */
+bool tracee_write_code(const struct tracee *tracee, uint64_t address, const void *bytes, size_t size);
+
 bool tracee_get_signal_mask(const struct tracee *tracee, uint64_t *mask);
 bool tracee_set_signal_mask(const struct tracee *tracee, uint64_t mask);

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <time.h>
 
 enum { THREAD_RECORD_WORDS = 256, RECORD_DISTANCE_FROM_TOP = 1 << 16, ROOM_FOR_A_HANDLER = 1 << 16 };
 
@@ -66,7 +67,7 @@ uint64_t workspace_find(const struct tracee *tracee, const struct maps *maps, vo
     if (!maps_find(maps, top + cpu_red_zone) || !find_native_stack(tracee, maps, &stack))
         return 0;
     bool is_native = top + cpu_red_zone >= stack.start && top < stack.end;
-    uint64_t bottom = stack.lowest_usable, limit = is_native ? top : stack.end;
+    uint64_t bottom = stack.lowest_usable + sizeof(struct timespec), limit = is_native ? top : stack.end;
     bool has_room = limit >= bottom + size;
 
     /* What lies just below the stack pointer can be the end of a coroutine's stack, so the far end is safer. */
@@ -74,8 +75,20 @@ uint64_t workspace_find(const struct tracee *tracee, const struct maps *maps, vo
     if (has_room && is_untouched(tracee, address, contents, size))
         return address;
     if (stack.grows && !is_native)
-        return is_untouched(tracee, bottom - size, contents, size) ? bottom - size : 0;
+        return is_untouched(tracee, stack.start - size, contents, size) ? stack.start - size : 0;
     if (is_native && (has_room || stack.grows) && process_read(tracee->process, top - size, contents, size))
         return top - size;
     return 0;
+}
+
+uint64_t workspace_find_lasting(const struct tracee *tracee, const struct maps *maps)
+{
+    /* The far end of the stack, if a signal handler would not reach it. The words above it show that it is unused. */
+    uint64_t top = cpu_stack_pointer(&tracee->registers);
+    struct native_stack stack;
+    unsigned char above[256];
+    bool is_free = find_native_stack(tracee, maps, &stack) && top < stack.end &&
+                   top > stack.lowest_usable + ROOM_FOR_A_HANDLER / 2 &&
+                   is_untouched(tracee, stack.lowest_usable + sizeof(struct timespec), above, sizeof above);
+    return is_free ? stack.lowest_usable : 0;
 }

@@ -6,3 +6,6 @@
 
 /* Returns the address of `size` bytes that nothing uses, and copies what they hold to `contents`. 0 if it cannot. */
 uint64_t workspace_find(const struct tracee *tracee, const struct maps *maps, void *contents, size_t size);
+
+/* The address of a struct timespec that stays untouched for as long as the thread waits in its call, or 0. */
+uint64_t workspace_find_lasting(const struct tracee *tracee, const struct maps *maps);

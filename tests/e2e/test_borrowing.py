@@ -1,24 +1,21 @@
 """The thread that heapattach borrows goes on as if nothing had happened, whatever it was doing."""
 
-import ctypes.util
 import itertools
 import os
 import signal
 import socket
-import struct
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
-from borrowing import cycle, descriptors, expect_alive, plugin, ready, refusal, status_field, target
+from borrowing import (CHILD_STEPS, allocator_flags, attach_while_executing, cycle, cycle_while_forking, descriptors,
+                       expect_alive, expect_intact, plugin, ready, refusal, state_target, status_field,
+                       survives_each_kill, target, wait_until_asleep)
 from harness import COMMAND, TIMEOUT, heapattach, wait_until
 
 LARGE = 4 << 20
-
-
-def wait_until_asleep(pid):
-    wait_until(lambda: status_field(pid, "State") == "S")
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -35,7 +32,7 @@ def test_threads_that_live_inside_the_c_library_are_attached_to_every_time(spawn
 
 @pytest.mark.parametrize("allocator", ["jemalloc", "tcmalloc_minimal", "mimalloc"])
 def test_a_thread_that_lives_inside_another_allocator_is_attached_to(spawn, allocator):
-    process = ready(spawn(target("busy", f"-l:{ctypes.util.find_library(allocator)}"), "arena", 1))
+    process = ready(spawn(target("busy", *allocator_flags(allocator)), "arena", 1))
     cycle(process.pid, 2, "--timeout", "50s")
     expect_alive(process)
 
@@ -96,12 +93,52 @@ def test_a_large_transfer_is_not_cut_short(spawn, mode):
         process = ready(spawn(target("blocked"), mode, stdin=theirs))
         ours.send(b"x")
         wait_until_asleep(process.pid)
-        assert "cut short" in refusal(process.pid, "--timeout", "100ms")
+        result = heapattach("-o", "large.zst", "--timeout", "100ms", process.pid, status=(0, 3))
+        assert result.returncode == 0 or "cut short" in result.stderr
         if mode == "write":
             assert len(ours.recv(LARGE, socket.MSG_WAITALL)) == LARGE
         else:
             ours.sendall(bytes(LARGE - 1))
         process.expect("woken")
+
+
+@pytest.mark.parametrize("mode", ["sendfile", "copy_file_range", "getrandom", "urandom", "readv-zero", "pipe", "socket",
+                                  "writev", "sendmsg", "sendfile-socket", "waitall", "low-water"])
+def test_a_thread_that_does_nothing_but_large_transfers_gets_every_count_in_full(spawn, mode):
+    process = ready(spawn(target("transfers"), mode))
+    cycle(process.pid, 3, "--timeout", "50s")
+    expect_alive(process)
+
+
+@pytest.mark.parametrize("mode", ["write", "waitall"])
+def test_a_transfer_that_stays_blocked_is_continued_after_each_stop(spawn, mode):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        process = ready(spawn(target("blocked"), mode, stdin=theirs))
+        ours.send(b"x")
+        wait_until_asleep(process.pid)
+        cycle(process.pid, 1, "--timeout", "50s")
+        if mode == "write":
+            assert len(ours.recv(LARGE, socket.MSG_WAITALL)) == LARGE
+        else:
+            ours.sendall(bytes(LARGE - 1))
+        process.expect("woken")
+
+
+@pytest.mark.parametrize("mode", ["epoll_wait", "raw-epoll_wait", "sigtimedwait", "raw-sigtimedwait", "semtimedop"])
+def test_a_timeout_is_neither_renewed_nor_cut_short(spawn, mode):
+    """A timeout that began again with the attach would end two seconds late."""
+    process = ready(spawn(target("timed"), mode, 4000))
+    time.sleep(2)
+    cycle(process.pid)
+    assert 4000 <= int(process.read_line()) < 5500
+
+
+def test_a_thread_with_a_socket_timeout_is_stopped_when_its_next_wait_begins(spawn):
+    process = ready(spawn(target("timed"), "recv", 2500))
+    time.sleep(1.5)
+    heapattach("-o", "timed.zst", "--timeout", "50s", process.pid)
+    assert 2490 <= int(process.read_line()) < 3700
 
 
 def test_a_program_whose_output_pipe_is_full_is_attached_to(spawn):
@@ -115,25 +152,34 @@ def test_a_program_whose_output_pipe_is_full_is_attached_to(spawn):
     process.expect("woken")
 
 
-def state_target(spawn):
-    return ready(spawn(target("state", "-lm")))
-
-
-def expect_intact(process):
-    os.kill(process.pid, signal.SIGUSR1)
-    process.expect("intact")
-
-
 def test_registers_red_zone_errno_and_dlerror_are_kept(spawn):
     process = state_target(spawn)
     cycle(process.pid, 3)
     expect_intact(process)
 
 
-def test_a_restartable_sequence_is_aborted(spawn):
+@pytest.mark.parametrize("kernel", ["this", "before 5.13"])
+def test_a_restartable_sequence_is_aborted(spawn, kernel):
     process = ready(spawn(target("rseq")))
-    cycle(process.pid, 2)
+    cycle(process.pid, 2, command=[COMMAND] if kernel == "this" else [target("without_rseq_request"), COMMAND])
     expect_intact(process)
+
+
+@pytest.mark.parametrize("allocator", [None, "jemalloc", "tcmalloc_minimal"])
+@pytest.mark.parametrize("step", CHILD_STEPS)
+def test_a_child_that_is_forked_meanwhile_can_use_the_loader(spawn, step, allocator):
+    for _ in range(2):
+        cycle_while_forking(spawn, step, 2, *allocator_flags(allocator))
+
+
+def test_a_thread_that_is_stuck_flushing_all_streams_is_no_obstacle(spawn):
+    process = ready(spawn(target("stuck_flush")))
+    cycle(process.pid, 1, "--timeout", "50s")
+    assert process.ask() == "alive"
+
+
+def test_an_exec_that_kills_the_borrowed_thread_is_not_held_up(spawn):
+    attach_while_executing(spawn, 150)
 
 
 def test_no_signal_is_lost_or_doubled(spawn):
@@ -215,31 +261,6 @@ def test_a_stop_signal_during_the_call_stops_the_process_afterwards(spawn):
     assert process.ask() == "alive"
 
 
-def cycle_until_killed(pid, step):
-    """Returns whether heapattach lived to take that many ptrace steps, and so was killed."""
-    count = Path("steps").resolve()
-    count.write_bytes(struct.pack("i", step))
-    shim = target("kill_at_step", "-shared", "-fPIC")
-    environment = {**os.environ, "LD_PRELOAD": str(shim), "STEPS_LEFT": str(count),
-                   "ASAN_OPTIONS": "verify_asan_link_order=0"}
-    if heapattach("--force", "-o", "killed.zst", pid, env=environment, status=None).returncode == 0:
-        heapattach("--detach", pid, env=environment, status=None)
-    return struct.unpack("i", count.read_bytes())[0] <= 0
-
-
-def survives_each_kill(start, check, steps):
-    for step in steps:
-        with start() as process:
-            before = descriptors(process.pid)
-            killed = cycle_until_killed(process.pid, step)
-            cycle(process.pid)
-            assert descriptors(process.pid) == before, f"after step {step}"
-            check(process)
-        if not killed:
-            assert step > 50
-            return
-
-
 # The soak command tries every step. Here, strides that share no factor with the length of a call cover each kind.
 @pytest.mark.parametrize("first", [1, 2])
 def test_a_running_thread_restores_itself_when_heapattach_is_killed(spawn, first):
@@ -257,3 +278,9 @@ def test_a_waiting_thread_restores_itself_when_heapattach_is_killed(spawn):
         process.expect("woken")
 
     survives_each_kill(start, check, itertools.count(3, 11))
+
+
+@pytest.mark.parametrize("allocator", [None, "jemalloc"])
+def test_forks_go_on_when_heapattach_is_killed(spawn, allocator):
+    flags = allocator_flags(allocator)
+    survives_each_kill(lambda: ready(spawn(target("forker", *flags), "none")), expect_alive, itertools.count(4, 17))

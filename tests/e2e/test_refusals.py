@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from borrowing import (AS_NOBODY, IS_ROOT, cycle, descriptors, footprint, public_folder, ready, record_leak, refusal,
-                       status_field, target)
+from borrowing import (AS_NOBODY, IS_ROOT, cycle, descriptors, footprint, public_folder, ready, record_leak,
+                       record_with_fewest_calls_allowed, refusal, status_field, target)
 from harness import COMMAND, heapattach, run, wait_until
 
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
 
-MEMFD_CREATE, MPROTECT, RT_SIGRETURN, MOUNT = 319, 10, 15, 165
+MEMFD_CREATE, MPROTECT, RT_SIGRETURN, MOUNT, GETPPID = 319, 10, 15, 165, 110
 
 
 def confined(spawn, *arguments):
@@ -154,6 +154,32 @@ def test_a_filter_that_would_kill_is_refused_even_when_overridden(spawn, mode, c
     if mode != "thread-filter":
         expect_refusal(process, f"would kill it for calling {name}", "--ignore-seccomp")
     assert process.ask() == "leaked"
+
+
+@needs_root
+@pytest.mark.parametrize("flags", [[], ["-Wl,-z,noseparate-code"]], ids=["usual", "symbols-beside-code"])
+def test_the_calls_that_are_judged_beforehand_are_all_that_are_made(spawn, flags):
+    record_with_fewest_calls_allowed(spawn, target("confined", *flags))
+
+
+@needs_root
+def test_a_call_that_the_programs_own_allocator_makes_for_us_does_not_kill_it(spawn):
+    process = ready(spawn(target("confined", "-DMALLOC_CALLS=SYS_getppid", "-rdynamic"), "kill-filter", GETPPID))
+    cycle(process.pid, status=(0, 4))
+    assert status_field(process.pid, "State") != "Z"
+
+
+@needs_root
+@pytest.mark.parametrize("mode", ["plain", "beside-main"])
+@pytest.mark.parametrize("user", [["--reuid=12345", "--regid=12345", "--clear-groups"], []], ids=["other", "root"])
+def test_the_capability_to_trace_is_enough_for_another_users_process(spawn, user, mode):
+    with public_folder(COMMAND, target("confined")) as folder:
+        folder.chmod(0o777)
+        only_ptrace = [f"--{name}=-all,+sys_ptrace" for name in ("bounding-set", "inh-caps", "ambient-caps")]
+        process = ready(spawn(*AS_NOBODY, folder / "confined", mode))
+        command = ["setpriv", *user, *only_ptrace, folder / "heapattach"]
+        assert "nothing stands in the way" in run(*command, "--dry-run", process.pid).stdout
+        record_leak(process, command=command, trace=folder / "other.zst")
 
 
 def test_a_filter_that_denies_a_needed_call_is_reported(spawn):

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from borrowing import cycle, descriptors, expect_alive, plugin, ready, record_leak, status_field, target
+from borrowing import (CHILD_STEPS, IS_ROOT, allocator_flags, attach_while_executing, cycle, cycle_while_forking,
+                       descriptors, expect_alive, expect_intact, plugin, ready, record_leak,
+                       record_with_fewest_calls_allowed, state_target, status_field, survives_each_kill, target,
+                       wait_until_asleep)
 from services import SERVICES, survives_cycles
-from test_borrowing import expect_intact, state_target, survives_each_kill, wait_until_asleep
 
 CYCLES = int(os.environ["SOAK_CYCLES"])
 SYSROOTS = [Path(path) for path in os.environ["SOAK_SYSROOTS"].split(os.pathsep) if path]
@@ -53,6 +55,24 @@ def test_a_thread_restores_itself_after_a_kill_at_every_step(spawn):
     survives_each_kill(lambda: state_target(spawn), expect_intact, itertools.count(1))
 
 
+@pytest.mark.parametrize("allocator", [None, "jemalloc"])
+def test_forks_go_on_after_a_kill_at_every_step(spawn, allocator):
+    program = target("forker", *allocator_flags(allocator))
+    survives_each_kill(lambda: ready(spawn(program, "none")), expect_alive, itertools.count(1))
+
+
+@pytest.mark.parametrize("allocator", [None, "jemalloc"])
+@pytest.mark.parametrize("cycles_each", [1, 50], ids=["first-attach", "repeated"])
+def test_no_child_that_is_forked_during_200_cycles_under_load_hangs_or_fails(spawn, cycles_each, allocator):
+    ready(spawn(target("busy"), "arena", 2))
+    for step in itertools.islice(itertools.cycle(CHILD_STEPS), 200 // cycles_each):
+        cycle_while_forking(spawn, step, cycles_each, *allocator_flags(allocator))
+
+
+def test_no_exec_is_held_up_by_2000_attaches(spawn):
+    attach_while_executing(spawn, 2000)
+
+
 def in_sysroot(sysroot, name, *flags):
     libraries = sysroot / "lib64"
     return target(name, *flags, f"--sysroot={sysroot}", "-nostdinc", f"-isystem{sysroot}/usr/include",
@@ -80,6 +100,12 @@ def test_other_releases_of_glibc(spawn, sysroot):
     process = start("idle")
     cycle(process.pid, 2)
     assert process.ask() == "alive"
+    for _ in range(10):
+        with start("forker", "dlopen", plugin()) as process:
+            cycle(process.pid)
+            expect_alive(process)
+    if IS_ROOT:
+        record_with_fewest_calls_allowed(spawn, in_sysroot(sysroot, "confined"))
     for mode, threads in itertools.product(["arena", "mmap", "aligned", "dlopen", "fork"], [1, 3]):
         with start("busy", mode, threads, plugin()) as process:
             cycle(process.pid, 5)

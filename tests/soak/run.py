@@ -2,7 +2,11 @@
 
 import argparse
 import os
+import shutil
+import signal
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 
@@ -16,8 +20,26 @@ def main() -> None:
         parser.error("--cycles must be at least 1")
     os.environ["SOAK_CYCLES"] = str(arguments.cycles)
     os.environ["SOAK_SYSROOTS"] = os.pathsep.join(str(path.resolve()) for path in arguments.sysroot)
-    tests = Path(__file__).resolve().with_name("checks.py")
-    os.execv(sys.executable, [sys.executable, "-m", "pytest", "--timeout=0", "-v", str(tests), *for_pytest])
+    checks = sorted(str(path) for path in Path(__file__).resolve().parent.glob("check*.py"))
+
+    # pytest prints what a failed check's commands and targets wrote. Each check's files stay in its folder.
+    kept = Path(tempfile.mkdtemp(prefix="heapattach-soak-"))
+    command = [sys.executable, "-m", "pytest", "--timeout=0", "-v", "--showlocals", f"--basetemp={kept / 'files'}"]
+    print(f"The output goes to {kept / 'output.txt'} too.", flush=True)
+    with open(kept / "output.txt", "wb", buffering=0) as log, \
+            subprocess.Popen([*command, *checks, *for_pytest], stdout=subprocess.PIPE,
+                             stderr=subprocess.STDOUT) as pytest:
+        assert pytest.stdout
+        # Ctrl-C reaches pytest too, which then reports the failures so far.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        while chunk := os.read(pytest.stdout.fileno(), 65536):
+            log.write(chunk)
+            os.write(sys.stdout.fileno(), chunk)
+    if pytest.returncode == 0:
+        shutil.rmtree(kept)
+    else:
+        print(f"The soak failed. Its output is in {kept / 'output.txt'}, and its files are in {kept / 'files'}.")
+    sys.exit(pytest.returncode)
 
 
 if __name__ == "__main__":

@@ -48,6 +48,12 @@ uint64_t cpu_syscall_argument(const cpu_registers *registers, size_t index)
     return (const uint64_t[CPU_ARGUMENTS]){r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9}[index];
 }
 
+void cpu_syscall_arguments(const cpu_registers *registers, uint64_t arguments[CPU_ARGUMENTS])
+{
+    for (size_t i = 0; i < CPU_ARGUMENTS; i++)
+        arguments[i] = cpu_syscall_argument(registers, i);
+}
+
 long cpu_syscall_result(const cpu_registers *registers)
 {
     return (long)registers->rax;
@@ -56,6 +62,19 @@ long cpu_syscall_result(const cpu_registers *registers)
 void cpu_set_syscall_result(cpu_registers *registers, long result)
 {
     registers->rax = (uint64_t)result;
+}
+
+static bool is_syscall_instruction(const struct process *process, uint64_t address)
+{
+    unsigned char code[SYSCALL_INSTRUCTION_SIZE];
+    return process_read(process, address, code, sizeof code) && code[0] == 0x0f && code[1] == 0x05;
+}
+
+bool cpu_is_leaving_syscall(const cpu_registers *registers, const struct process *process)
+{
+    return cpu_syscall_number(registers) >= 0 &&
+           is_syscall_instruction(process, registers->rip - SYSCALL_INSTRUCTION_SIZE) &&
+           !(registers->rax == registers->orig_rax && is_syscall_instruction(process, registers->rip));
 }
 
 void cpu_replace_syscall(cpu_registers *registers, long number, const uint64_t *arguments)

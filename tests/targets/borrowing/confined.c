@@ -7,6 +7,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -22,6 +23,16 @@ __attribute__((noinline)) void leak_blocks(void)
     for (int i = 0; i < 10; i++)
         last_block = malloc(1000);
 }
+
+#ifdef MALLOC_CALLS
+void *__libc_malloc(size_t size);
+
+void *malloc(size_t size)
+{
+    syscall(MALLOC_CALLS);
+    return __libc_malloc(size);
+}
+#endif
 
 static void serve(void)
 {
@@ -176,6 +187,30 @@ static void one_thread_killed_for_call(void)
         pause();
 }
 
+/* Kills for any call but those in the argument, a list of numbers, and for memory that is writable and executable. */
+static void with_allow_list(void)
+{
+    struct sock_filter filter[256] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mmap, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mprotect, 0, 4),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+        BPF_STMT(BPF_ALU | BPF_AND | BPF_K, PROT_WRITE | PROT_EXEC),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PROT_WRITE | PROT_EXEC, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+    };
+    unsigned short length = 8;
+    for (char *rest = (char *)argument; *rest;) {
+        unsigned number = (unsigned)strtoul(rest, &rest, 10);
+        filter[length++] = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1);
+        filter[length++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    }
+    filter[length++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS);
+    install_filter(filter, length);
+    serve();
+}
+
 static void in_strict_mode(void)
 {
     leak_blocks();
@@ -198,6 +233,7 @@ static const struct mode modes[] = {
     {"kill-filter", killed_for_call},
     {"deny-filter", denied_call},
     {"thread-filter", one_thread_killed_for_call},
+    {"allow-list", with_allow_list},
     {"strict", in_strict_mode},
     {0},
 };

@@ -1,0 +1,89 @@
+#include "attach/ptrace/fork_gate.h"
+
+#include "attach/base/clock.h"
+#include "attach/ptrace/spare_code.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+/* Long enough for the fork of a large process, which would hold up dlopen anyway. */
+#define FORK_PATIENCE (50 * MILLISECOND)
+
+static bool has_other_threads(const struct process *process)
+{
+    pid_array threads = {0};
+    process_list_threads(process, &threads);
+    free(threads.items);
+    return threads.count != 1;
+}
+
+static bool registers_fork_handlers(const struct module *module)
+{
+    struct object_symbols symbols;
+    object_symbols_init(&symbols, &module->object);
+    bool found = false;
+    for (size_t i = 0; i < symbols.count && !found; i++)
+        found = strstr(symbols.names + symbols.items[i].st_name, "_atfork");
+    object_symbols_deinit(&symbols);
+    return found;
+}
+
+static bool allocator_has_fork_handlers(const struct program *program)
+{
+    for (size_t i = 0; i < program->modules.count; i++) {
+        const struct module *module = &program->modules.items[i];
+        if ((module->role == ROLE_ALLOCATOR || module->role == ROLE_HOLDS_ALLOCATOR) && registers_fork_handlers(module))
+            return true;
+    }
+    return false;
+}
+
+/* fork takes this lock after it has run the fork handlers, and before it takes the locks of glibc's malloc. */
+static bool lock_stream_list(struct remote *remote, const struct program *program)
+{
+    return remote_try_locking_call(remote, &program->libc->object, remote->glibc->lock_stream_list, ARGUMENTS(0),
+                                   remote->glibc->unlock_stream_list, FORK_PATIENCE);
+}
+
+/* Fork handlers run in reverse order, so a fork waits in ours before the allocator's has taken any lock. */
+static bool close_with_handler(struct remote *remote, const struct program *program)
+{
+    uint64_t code = spare_code_find(program), slot = code + cpu_spare_code().gate_offset, earlier_gate;
+    if (!spare_code_install(remote->tracee, code) ||
+        !process_read(program->process, slot, &earlier_gate, sizeof earlier_gate))
+        return true;
+    uint32_t state = 0;
+    uint64_t gate = remote_copy(remote, &state, sizeof state);
+    remote_defer(remote, remote->glibc->syscall, ARGUMENTS(SYS_futex, gate, FUTEX_WAKE_PRIVATE, INT_MAX));
+    remote_defer_restoring(remote, gate, sizeof state);
+    /* Any call puts those clean-ups in force. */
+    remote_syscall(remote, SYS_getpid, ARGUMENTS(0));
+    process_write(program->process, gate, &(uint32_t){CPU_GATE_CLOSED}, sizeof state);
+    tracee_write_code(remote->tracee, slot, &gate, sizeof gate);
+
+    /* glibc has no safe way to take a handler back. Ours stays, and returns at once when the gate is gone. */
+    if (!earlier_gate &&
+        !remote_try_locking_call(remote, &program->libc->object, remote->glibc->register_atfork,
+                                 ARGUMENTS(code + cpu_spare_code().fork_handler_offset), 0, FORK_PATIENCE)) {
+        tracee_write_code(remote->tracee, slot, &earlier_gate, sizeof earlier_gate);
+        return false;
+    }
+    /* A fork that was past our handler's turn gets time to leave the other handlers, and then to finish. */
+    clock_sleep(MILLISECOND);
+    size_t earlier_cleanups = remote->cleanup_count;
+    bool is_drained = lock_stream_list(remote, program);
+    remote_clean_up(remote, earlier_cleanups);
+    return is_drained;
+}
+
+bool fork_gate_close(struct remote *remote, const struct program *program)
+{
+    if (!has_other_threads(program->process))
+        return true;
+    /* A fork that waited for the list of streams would hold that allocator's locks, which dlopen needs. */
+    return allocator_has_fork_handlers(program) ? close_with_handler(remote, program)
+                                                : lock_stream_list(remote, program);
+}

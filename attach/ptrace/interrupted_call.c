@@ -1,0 +1,102 @@
+#include "attach/ptrace/interrupted_call.h"
+
+#include "attach/base/clock.h"
+#include "attach/ptrace/spare_code.h"
+#include "attach/ptrace/syscalls.h"
+#include "attach/ptrace/transfer.h"
+#include "attach/ptrace/workspace.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+
+/* It lies on the thread's stack, above the block that the spare code works from. */
+union continuation_data {
+    struct transfer_data transfer;
+    struct timespec timeout;
+};
+
+enum { SLOT_SIZE = CPU_CONTINUATION_SIZE + sizeof(union continuation_data) };
+
+/* There are two slots, so that the one in use stays whole until the registers point to the other. */
+static uint64_t choose_slot(const struct tracee *tracee, const cpu_registers *program_registers)
+{
+    uint64_t slot = (cpu_stack_pointer(program_registers) - cpu_red_zone - SLOT_SIZE) & ~UINT64_C(15);
+    return slot == cpu_stack_pointer(&tracee->registers) ? slot - roundup(SLOT_SIZE, 16) : slot;
+}
+
+static void enter_continuation(struct tracee *tracee, const struct program *program, cpu_registers registers,
+                               const struct cpu_continuation *continuation, const union continuation_data *data)
+{
+    uint64_t code = spare_code_find(program), slot = choose_slot(tracee, &registers);
+    const struct mapping *stack = maps_find(&program->maps, slot);
+    /* The kernel now makes the call, unless a handler runs first and it is due to end after all. */
+    cpu_set_syscall_result(&registers, -ERESTARTNOHAND);
+    if ((!stack || stack->protection & PROT_WRITE) && spare_code_install(tracee, code) &&
+        process_write(tracee->process, slot + CPU_CONTINUATION_SIZE, data, sizeof *data) &&
+        cpu_enter_continuation(&registers, tracee->process, code, slot, continuation))
+        tracee_set_registers(tracee, &registers);
+}
+
+static bool is_in_spare_code(const cpu_registers *registers, uint64_t code)
+{
+    return code && cpu_instruction_pointer(registers) - code < cpu_spare_code().size;
+}
+
+bool interrupted_call_continue(struct tracee *tracee, const struct program *program, cpu_registers *view)
+{
+    uint64_t code = spare_code_find(program);
+    struct cpu_continuation continuation = {0};
+    *view = tracee->registers;
+    if (is_in_spare_code(view, code) && !cpu_leave_continuation(view, tracee->process, code, &continuation.done))
+        return false;
+    long result = cpu_syscall_result(view);
+    if (result <= 0 || !cpu_is_leaving_syscall(view, tracee->process))
+        return true;
+
+    union continuation_data data = {0};
+    continuation.done += (uint64_t)result;
+    cpu_syscall_arguments(view, continuation.first);
+    if (transfer_plan_rest(tracee->process, cpu_syscall_number(view), &continuation, &data.transfer,
+                           choose_slot(tracee, view) + CPU_CONTINUATION_SIZE))
+        enter_continuation(tracee, program, *view, &continuation, &data);
+    return true;
+}
+
+void interrupted_call_keep_deadline(struct tracee *tracee, const struct program *program, uint64_t start)
+{
+    cpu_registers registers = tracee->registers;
+    long number = cpu_syscall_number(&registers);
+    struct cpu_continuation continuation = {0};
+    cpu_syscall_arguments(&registers, continuation.first);
+    struct syscall_timeout timeout;
+    uint64_t elapsed = clock_now() - start;
+    if (cpu_syscall_result(&registers) != -ERESTARTNOHAND || elapsed < MILLISECOND ||
+        !syscall_find_timeout(tracee->process, number, continuation.first, &timeout))
+        return;
+    uint64_t left = timeout.length - MIN(elapsed, timeout.length);
+    union continuation_data data = {.timeout = {(time_t)(left / SECOND), (long)(left % SECOND)}};
+    uint64_t *argument = &continuation.first[timeout.argument];
+
+    /*
+     * A call that the program makes by itself may count on its registers, so the spare code restores them. libc's
+     * functions do not, and they are left to make the call: a cancelled thread could not unwind from the spare code.
+     */
+    bool is_continued = is_in_spare_code(&registers, spare_code_find(program));
+    const struct module *module = program_find(program, cpu_instruction_pointer(&registers));
+    bool in_place = is_continued || (module && module->role == ROLE_LIBC);
+    if (!timeout.is_timespec)
+        *argument = howmany(left, MILLISECOND);
+    else if (!in_place)
+        *argument = choose_slot(tracee, &registers) + CPU_CONTINUATION_SIZE;
+    else if (!is_continued)
+        *argument = workspace_find_lasting(tracee, &program->maps);
+
+    if (!in_place) {
+        enter_continuation(tracee, program, registers, &continuation, &data);
+    } else if (!timeout.is_timespec ||
+               (*argument && process_write(tracee->process, *argument, &data.timeout, sizeof data.timeout))) {
+        cpu_replace_syscall(&registers, number, continuation.first);
+        tracee_set_registers(tracee, &registers);
+    }
+}

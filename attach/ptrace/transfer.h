@@ -1,0 +1,22 @@
+/* Works out the rest of a read or a write that a stop has ended with part of its data moved. */
+#pragma once
+
+#include "attach/ptrace/cpu.h"
+
+#include <sys/socket.h>
+
+/* What the arguments for the rest may point to. */
+struct transfer_data {
+    struct iovec vector;
+    struct msghdr first, second;
+};
+
+/*
+ * `continuation` comes with the count that is done, and the call's own arguments as `first`. `data` will lie at
+ * `data_address` in the process. Fails if the call has all that it would have waited for, or cannot be continued.
+ */
+bool transfer_plan_rest(const struct process *process, long number, struct cpu_continuation *continuation,
+                        struct transfer_data *data, uint64_t data_address);
+
+/* Whether a call that is still blocked could be continued after a stop. */
+bool transfer_can_continue(const struct process *process, long number, const uint64_t *arguments);
