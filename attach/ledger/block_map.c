@@ -8,10 +8,10 @@
 
 enum {
     /* With fewer entries than this in all, tables stay sparse, which saves mispredicted probes. */
-    SPARSE_CAPACITY = 1 << 18,
+    SPARSE_CAPACITY = 1 << 20,
     /* Loads in percent: of a table that was just made, and the most. An entry of 14 bytes then costs 18 to 23. */
-    SPARSE_LOAD = 12,
-    SPARSE_FULL_LOAD = 25,
+    SPARSE_LOAD = 18,
+    SPARSE_FULL_LOAD = 33,
     DENSE_LOAD = 62,
     DENSE_FULL_LOAD = 78,
     SPARE_MS = 1000,
