@@ -291,6 +291,7 @@ void analysis_destroy(struct analysis *analysis)
         if (tally->extra) {
             free(tally->extra->points.items);
             free(tally->extra->young.items);
+            tally_variance_destroy(tally->extra->variance);
             free(tally->extra);
         }
     }

@@ -4,13 +4,6 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-static struct tally_extra *extra_of(struct tally *tally)
-{
-    if (!tally->extra)
-        tally->extra = xcalloc(1, sizeof *tally->extra);
-    return tally->extra;
-}
-
 static void count_young(struct analysis *analysis, series *young, const struct site_change *change)
 {
     uint64_t now = analysis->trace->facts.duration_ms, min_age = analysis->options.min_age_ms;
@@ -144,6 +137,8 @@ static inline void touch(struct analysis *analysis, struct tally *tally, uint32_
 static bool count_change(struct analysis *analysis, const struct site_change *change, int64_t size)
 {
     struct tally *tally = &analysis->tallies.items[change->site];
+    if (analysis->trace->facts.sample_interval && tally->is_selected && analysis->phase != AFTER_WINDOW)
+        tally_count_variance(analysis, tally, change);
     if (!tally->is_counted)
         return count_outside(analysis, tally, change);
     touch(analysis, tally, change->site);
@@ -190,6 +185,10 @@ static __attribute__((noinline)) bool apply_as_change(struct analysis *analysis,
         .missed = event->flags & EVENT_MISSED ? block->count : 0,
         .other_thread = event->flags & EVENT_ON_OTHER_THREAD ? block->count : 0,
     };
+    uint64_t interval = analysis->trace->facts.sample_interval;
+    if (interval)
+        *(is_free ? &change.freed_variance : &change.allocated_variance) =
+            weight_variance((struct weight){(uint64_t)block->bytes, block->count}, (uint64_t)block->size, interval);
     bool ok = count_change(analysis, &change, block->size);
     analysis_settle(analysis);
     return ok;
@@ -200,7 +199,8 @@ size_t analysis_apply_events(void *context, const struct trace_event *events, si
     struct analysis *analysis = context;
     struct tally *tallies = analysis->tallies.items;
     /* Blocks older than this need more than the usual work. */
-    uint32_t usual_birth = analysis->is_detailed ? UINT32_MAX : analysis->first_tick;
+    uint32_t usual_birth =
+        analysis->is_detailed || analysis->trace->facts.sample_interval ? UINT32_MAX : analysis->first_tick;
     for (const struct trace_event *event = events; event < events + count; event++) {
         const struct block *block = event->block;
         struct tally *tally = &tallies[block->site];

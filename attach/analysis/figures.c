@@ -24,6 +24,27 @@ enum metric metric_find(const char *option)
     return METRIC_LEAKED;
 }
 
+void figures_set_variances(struct figures *figures, uint64_t sample_interval, struct figure_variances variances)
+{
+    double interval = (double)sample_interval;
+    /* Summaries do not say which frees were missed, so those are taken to be of the usual weight. */
+    double per_block = variances.allocated.count / fmax((double)figures->of[METRIC_ALLOCATIONS], 1);
+    double values[METRIC_COUNT] = {
+        [METRIC_ALLOCATIONS] = variances.allocated.count,
+        [METRIC_BYTES] = variances.allocated.bytes * interval,
+        [METRIC_PEAK] = variances.peak.bytes * interval,
+        [METRIC_LEAKED_ALLOCATIONS] = variances.leaked.count,
+        [METRIC_LEAKED] = variances.leaked.bytes * interval,
+        [METRIC_GROWTH] = variances.growth.bytes * interval,
+        [METRIC_LIVE] = variances.live.bytes * interval,
+        [METRIC_MISSED_FREES] = (double)figures->of[METRIC_MISSED_FREES] * per_block,
+        [METRIC_OTHER_THREAD_FREES] = (double)figures->of[METRIC_OTHER_THREAD_FREES] * per_block,
+    };
+    for (size_t i = 0; i < METRIC_COUNT; i++)
+        figures->variance[i] = (float)fmin(fmax(values[i], 0), 0x1p120);
+    figures->sample_interval = (float)interval;
+}
+
 void figures_add(struct figures *sum, const struct figures *figures)
 {
     for (size_t i = 0; i < METRIC_COUNT; i++) {
@@ -32,6 +53,7 @@ void figures_add(struct figures *sum, const struct figures *figures)
     }
     sum->trend = figures->trend > sum->trend ? figures->trend : sum->trend;
     sum->rate += figures->rate;
+    sum->sample_interval = fmaxf(sum->sample_interval, figures->sample_interval);
 }
 
 static struct figures shift(struct figures figures, const struct figures *before, int sign)
@@ -41,6 +63,7 @@ static struct figures shift(struct figures figures, const struct figures *before
         figures.of[i] += (i == METRIC_MISSED_FREES ? sign : -sign) * before->of[i];
         figures.variance[i] = fmaxf(figures.variance[i] + (float)sign * before->variance[i], 0);
     }
+    figures.sample_interval = fmaxf(figures.sample_interval, before->sample_interval);
     return figures;
 }
 
@@ -54,7 +77,19 @@ struct figures figures_undo_change(const struct figures *before, const struct fi
     return shift(*change, before, -1);
 }
 
+/*
+ * The variance of few samples is itself too small when there happen to be too few, and is 0 when there are none. So
+ * this is the wider side of the score interval for a Poisson count, whose unit is the most that one sample can add.
+ */
 int64_t figures_error(const struct figures *figures, enum metric metric)
 {
-    return llround(fmin(1.96 * sqrt((double)figures->variance[metric]), 0x1p60));
+    enum { SMALLEST_BLOCK = 8 };
+    double interval = figures->sample_interval, variance = figures->variance[metric], z_squared = 1.96 * 1.96;
+    if (interval == 0 || metric == METRIC_TEMPORARY)
+        return 0;
+    double unit = metrics[metric].is_bytes ? interval : weight_factor(SMALLEST_BLOCK, (uint64_t)interval) - 1;
+    /* The highest of many estimates is too high. There is about one for each time that the heap turned over. */
+    if (metric == METRIC_PEAK)
+        z_squared += 2 * log(fmax(figures->variance[METRIC_BYTES] / (variance + unit * unit), 1));
+    return llround(fmin(z_squared * unit / 2 + sqrt(z_squared * (variance + z_squared * unit * unit / 4)), 0x1p60));
 }

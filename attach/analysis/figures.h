@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attach/analysis/trend.h"
+#include "attach/ledger/weight.h"
 
 #include <stdbool.h>
 
@@ -34,9 +35,19 @@ enum metric metric_find(const char *option);
 struct figures {
     int64_t of[METRIC_COUNT];
     float variance[METRIC_COUNT]; /* Of estimates from a sampled trace; otherwise 0. */
+    float sample_interval;        /* The largest behind them, or 0. */
     enum trend trend;             /* Of a sum, the most worrying among its parts. */
     float rate;                   /* Bytes a second, of the parts that are rising. */
 };
+
+/* The variances of the sets of blocks that a sampled trace's figures are made of. */
+struct figure_variances {
+    struct sample_variance allocated, leaked, live, peak;
+    struct sample_variance growth; /* The new blocks that stayed and the older ones that went, together. */
+};
+
+/* The values are set already. */
+void figures_set_variances(struct figures *figures, uint64_t sample_interval, struct figure_variances variances);
 
 void figures_add(struct figures *sum, const struct figures *figures);
 
@@ -46,7 +57,7 @@ struct figures figures_change(const struct figures *before, const struct figures
 /* The `after` that a change was made from. */
 struct figures figures_undo_change(const struct figures *before, const struct figures *change);
 
-/* The true value lies within this much of the estimate, 19 times out of 20. */
+/* The true value lies within this much of the estimate, at least 19 times out of 20. */
 int64_t figures_error(const struct figures *figures, enum metric metric);
 
 /* With missed frees, some of what looks leaked may have been freed unseen. */

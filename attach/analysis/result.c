@@ -51,21 +51,6 @@ static bool is_young(const struct analysis *analysis, const struct point *cohort
     return analysis->window.end_ms - cohort->ms < analysis->options.min_age_ms;
 }
 
-/* A block of size S is caught with odds P = 1 - exp(-S / interval), and then stands for 1 / P blocks.
- * An estimate of N such blocks has the variance N * (1 / P - 1). A site's blocks are taken to be of its mean size. */
-static void estimate_variance(struct figures *figures, const struct tally *tally, uint64_t interval)
-{
-    double size = tally->allocations ? fmax((double)tally->bytes / (double)tally->allocations, 1) : 1;
-    double excess = 1 / expm1(size / (double)interval);
-    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
-        double volume = (double)figures->of[metric];
-        /* Growth is what stayed of the new blocks less what went of the old, and both are estimates. */
-        if (metric == METRIC_GROWTH)
-            volume = fabs(volume + 2 * (double)(tally->extra ? tally->extra->older_freed : 0));
-        figures->variance[metric] = (float)(volume * excess * (metrics[metric].is_bytes ? size : 1));
-    }
-}
-
 static struct figures figures_of(const struct analysis *analysis, const struct tally *tally)
 {
     struct figures figures = {.of = {
@@ -94,7 +79,7 @@ static struct figures figures_of(const struct analysis *analysis, const struct t
     figures.of[METRIC_LEAKED_ALLOCATIONS] = MAX(figures.of[METRIC_LEAKED_ALLOCATIONS], 0);
     figures.of[METRIC_LEAKED] = MAX(figures.of[METRIC_LEAKED], 0);
     if (analysis->trace->facts.sample_interval && !analysis->options.mappings)
-        estimate_variance(&figures, tally, analysis->trace->facts.sample_interval);
+        figures_set_variances(&figures, analysis->trace->facts.sample_interval, tally_variances(analysis, tally));
     return figures;
 }
 
@@ -220,6 +205,12 @@ static int compare_numbers(const void *left, const void *right)
     return (*a > *b) - (*a < *b);
 }
 
+static bool has_details(const struct tally *tally)
+{
+    const struct tally_extra *extra = tally->extra;
+    return extra && (extra->missed || extra->older_frees || extra->points.count);
+}
+
 static void add_stacks(struct result *result, const struct analysis *analysis)
 {
     const struct analysis_options *options = &analysis->options;
@@ -234,7 +225,7 @@ static void add_stacks(struct result *result, const struct analysis *analysis)
     ARRAY(uint64_t) sites = {0};
     for (size_t i = 0; i < analysis->tallies.count && analysis->window.has_opened; i++) {
         const struct tally *tally = &analysis->tallies.items[i];
-        if (tally->is_selected && (tally->allocations || tally->bytes || tally->start_live || tally->extra))
+        if (tally->is_selected && (tally->allocations || tally->bytes || tally->start_live || has_details(tally)))
             ARRAY_PUSH(&sites, (uint64_t)trace->sites.items[i].stack << 32 | i);
     }
     if (sites.count)
@@ -297,6 +288,7 @@ bool result_add(struct result *result, struct analysis *analysis, const char *pa
     result->has_lifetimes &= analysis->has_ages || analysis->tallies.count == 0;
     if (!result->is_mappings)
         result->sample_interval = MAX(result->sample_interval, facts->sample_interval);
+    result->totals.sample_interval = (float)result->sample_interval;
     timeline_merge(&result->timeline, analysis->timeline);
     page_density_add(&result->pages, &analysis->pages);
     for (size_t i = 0; i < HISTOGRAM_CLASSES; i++) {

@@ -7,12 +7,25 @@
 #include "attach/analysis/patterns.h"
 #include "attach/analysis/result.h"
 
+/* Of the live blocks that were born in one tick. */
+struct cohort_variance {
+    uint64_t ms;
+    struct sample_variance live;
+};
+
+/* The variances of one site's estimates. */
+struct tally_variance {
+    struct figure_variances of; /* `peak` is kept like the tally's `peak_share`, and `leaked` includes young blocks. */
+    ARRAY(struct cohort_variance) young; /* With --min-age: of recent ticks, in order of birth. */
+};
+
 /* What few sites, or few analyses, need. */
 struct tally_extra {
     int64_t missed, other_thread;
     int64_t older_frees, older_freed; /* Of blocks from before the window. */
     series points;
-    series young; /* With --min-age: the live blocks of recent ticks, by their time of birth. */
+    series young;                    /* With --min-age: the live blocks of recent ticks, by their time of birth. */
+    struct tally_variance *variance; /* In a sampled trace. */
 };
 
 /* One site. */
@@ -32,6 +45,13 @@ struct tally {
 };
 
 enum phase { BEFORE_WINDOW, IN_WINDOW, AFTER_WINDOW };
+
+static inline struct tally_extra *extra_of(struct tally *tally)
+{
+    if (!tally->extra)
+        tally->extra = xcalloc(1, sizeof *tally->extra);
+    return tally->extra;
+}
 
 struct analysis {
     ARRAY(struct tally) tallies;
@@ -65,6 +85,11 @@ struct analysis {
 size_t analysis_apply_events(void *context, const struct trace_event *events, size_t count);
 bool analysis_apply_change(void *context, const struct site_change *change);
 void analysis_settle(void *context);
+
+/* In a sampled trace, this comes before the change is counted. */
+void tally_count_variance(struct analysis *analysis, struct tally *tally, const struct site_change *change);
+struct figure_variances tally_variances(const struct analysis *analysis, const struct tally *tally);
+void tally_variance_destroy(struct tally_variance *variance);
 
 /* Brings the floors, the timeline and the window up to the latest event. */
 void analysis_catch_up(struct analysis *analysis);

@@ -66,9 +66,8 @@ static void allow_for_sampling(struct limit *limit, const struct result *result,
     double error = (double)figures_error(&result->totals, limit->metric);
     if (baseline)
         error = hypot(error, (double)figures_error(&baseline->totals, limit->metric));
-    /* One time in 20, three intervals' worth of bytes yield no sample at all, and so no variance either. */
-    /* Blocks can be of a single byte, so as many of them can go unseen. */
-    const double unseen = 3;
+    /* The error allows for unseen blocks of eight bytes. Of single bytes, three intervals' worth can go unseen. */
+    double unseen = metrics[limit->metric].is_bytes ? 0 : 3;
     limit->high += llround(hypot(error, unseen * (double)result->sample_interval));
     limit->low -= llround(hypot(error, baseline ? unseen * (double)baseline->sample_interval : 0));
 }

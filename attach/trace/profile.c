@@ -270,6 +270,21 @@ static bool parse_release(struct reader *reader)
     return read_event(reader, true);
 }
 
+/* The first summaries gave no variance. No sample stands for more than an interval's bytes, or half as many blocks. */
+static bool field_variance(struct reader *reader, int64_t count, int64_t bytes, struct sample_variance *variance)
+{
+    uint64_t interval = reader->trace.facts.sample_interval, of_count, of_bytes;
+    if (!field_is_next(reader)) {
+        *variance = (struct sample_variance){(double)count * (double)interval / 2, (double)bytes};
+        return true;
+    }
+    if (!field_number(reader, "variance", UINT64_MAX, &of_count) ||
+        !field_number(reader, "variance", UINT64_MAX, &of_bytes))
+        return false;
+    *variance = (struct sample_variance){(double)of_count, (double)of_bytes};
+    return true;
+}
+
 /* `#d` and `#m` lines differ in their last two fields. */
 static bool read_change(struct reader *reader, bool is_mapping)
 {
@@ -295,6 +310,10 @@ static bool read_change(struct reader *reader, bool is_mapping)
     } else {
         change.temporary = (int64_t)values[4];
         change.missed = (int64_t)values[5];
+        if (reader->trace.facts.sample_interval &&
+            (!field_variance(reader, change.allocations, change.bytes, &change.allocated_variance) ||
+             !field_variance(reader, change.frees, change.freed, &change.freed_variance)))
+            return false;
     }
     return reader_add_site(reader, node, site, &change.site) &&
            (reader->sink.change(reader->sink.context, &change) || reader_reject_total(reader));

@@ -1,6 +1,7 @@
 /* What reading a trace of any kind yields: facts about the recording, and a stream of events for a sink. */
 #pragma once
 
+#include "attach/ledger/weight.h"
 #include "attach/trace/catalog.h"
 #include "track/call.h"
 
@@ -60,6 +61,7 @@ struct trace_event {
 struct site_change {
     uint32_t site, birth;
     int64_t allocations, bytes, frees, freed, temporary, missed, other_thread;
+    struct sample_variance allocated_variance, freed_variance; /* In a sampled trace. */
 };
 
 #define NO_SITE UINT32_MAX
