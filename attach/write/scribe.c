@@ -2,14 +2,17 @@
 
 #include "attach/base/clock.h"
 #include "attach/base/memory.h"
+#include "attach/base/thread.h"
+#include "attach/process/procfs.h"
 #include "attach/write/compressor.h"
 
 #include <bsd/sys/queue.h>
-#include <pthread.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #define FLUSH_INTERVAL (250 * MILLISECOND)
 
@@ -34,6 +37,7 @@ struct job {
 
 struct scribe {
     pthread_t thread;
+    _Atomic pid_t thread_id;
     pthread_mutex_t lock;
     pthread_cond_t changed;
     STAILQ_HEAD(, job) jobs; /* The first stays here while it is being done. */
@@ -44,6 +48,7 @@ struct scribe {
     struct scribe_limits limits;
     _Atomic bool is_in_trailer;
     const char *_Atomic limit_reached;
+    atomic_bool has_overflowed;
     _Atomic int error;
 
     /* Only the scribe's thread uses these. */
@@ -120,15 +125,21 @@ static void do_job(struct scribe *scribe, const struct job *job, size_t backlog)
     }
 }
 
+/* The caller holds the lock. Returns false at the deadline. */
+static bool wait_for_change(struct scribe *scribe, uint64_t deadline)
+{
+    struct timespec time = {(time_t)(deadline / SECOND), (long)(deadline % SECOND)};
+    return pthread_cond_clockwait(&scribe->changed, &scribe->lock, CLOCK_MONOTONIC, &time) == 0;
+}
+
 /* Returns NULL at the end. */
 static struct job *wait_for_job(struct scribe *scribe, size_t *backlog)
 {
     pthread_mutex_lock(&scribe->lock);
     while (STAILQ_EMPTY(&scribe->jobs) && !scribe->is_finishing) {
-        struct timespec deadline = {(time_t)(scribe->flush_deadline / SECOND), (long)(scribe->flush_deadline % SECOND)};
         if (!scribe->flush_deadline) {
             pthread_cond_wait(&scribe->changed, &scribe->lock);
-        } else if (pthread_cond_clockwait(&scribe->changed, &scribe->lock, CLOCK_MONOTONIC, &deadline) != 0) {
+        } else if (!wait_for_change(scribe, scribe->flush_deadline)) {
             pthread_mutex_unlock(&scribe->lock);
             flush(scribe);
             pthread_mutex_lock(&scribe->lock);
@@ -143,6 +154,7 @@ static struct job *wait_for_job(struct scribe *scribe, size_t *backlog)
 static void *run(void *context)
 {
     struct scribe *scribe = context;
+    scribe->thread_id = gettid();
     /* Where processors are short, the queue should grow before the target or the reading of its channel slows. */
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
     flush(scribe);
@@ -174,7 +186,7 @@ struct scribe *scribe_create(const struct trace_file *file, struct scribe_limits
     fd_writer_init(&scribe->names, write_definitions, scribe);
     scribe->namer = namer_create(&scribe->names);
     scribe->definitions = xchecked(open_memstream(&scribe->definitions_text, &scribe->definitions_size));
-    if (pthread_create(&scribe->thread, NULL, run, scribe) != 0)
+    if (thread_start(&scribe->thread, THREAD_STACK_FOR_NAMES, run, scribe) != 0)
         out_of_memory();
     return scribe;
 }
@@ -204,6 +216,30 @@ void scribe_add_address(struct scribe *scribe, struct code_address address)
     ARRAY_PUSH(&scribe->new_addresses, address);
 }
 
+/* As opposed to working, or waiting for a processor. */
+static bool is_blocked_by_file(const struct scribe *scribe)
+{
+    char path[64];
+    struct task_stat stat;
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", scribe->thread_id);
+    return scribe->compressor.is_writing && !(procfs_read_stat(AT_FDCWD, path, &stat) && stat.state == 'R');
+}
+
+/*
+ * With the queue three quarters full, the caller waits for as long as the thread is short of processor time, which
+ * keeps the trace whole. It never waits for the file. Then the queue goes on filling, and at its limit the trace ends.
+ */
+static void wait_for_room(struct scribe *scribe)
+{
+    while (scribe->queued_bytes > scribe->limits.queue_size / 4 * 3 && !scribe->has_overflowed) {
+        if (is_blocked_by_file(scribe)) {
+            scribe->has_overflowed = scribe->queued_bytes > scribe->limits.queue_size && !scribe->is_in_trailer;
+            return;
+        }
+        wait_for_change(scribe, clock_now() + MILLISECOND);
+    }
+}
+
 static void queue(struct scribe *scribe, const char *text, size_t size, scribe_task *task, void *context)
 {
     struct job *job = xreallocarray(NULL, 1, sizeof *job + size);
@@ -211,8 +247,8 @@ static void queue(struct scribe *scribe, const char *text, size_t size, scribe_t
     memcpy(job->text, text, size);
     scribe->new_addresses = (address_array){0};
     pthread_mutex_lock(&scribe->lock);
-    while (scribe->queued_bytes > scribe->limits.queue_size)
-        pthread_cond_wait(&scribe->changed, &scribe->lock);
+    if (size)
+        wait_for_room(scribe);
     STAILQ_INSERT_TAIL(&scribe->jobs, job, next);
     scribe->queued_bytes += size;
     pthread_cond_broadcast(&scribe->changed);
@@ -241,7 +277,8 @@ void scribe_begin_trailer(struct scribe *scribe)
 
 const char *scribe_limit_reached(const struct scribe *scribe)
 {
-    return scribe->limit_reached;
+    const char *limit = scribe->limit_reached;
+    return limit || !scribe->has_overflowed ? limit : "the output is too slow, and would have held up the process";
 }
 
 int scribe_error(const struct scribe *scribe)

@@ -27,7 +27,7 @@ void scribe_destroy(struct scribe *scribe);
 /* The address is defined ahead of the text that is delivered next. */
 void scribe_add_address(struct scribe *scribe, struct code_address address);
 
-/* Queues whole lines, and waits while the queue is full. Its form fits an fd_writer. */
+/* Queues whole lines, and may wait for a processor, but never for the file. Its form fits an fd_writer. */
 int scribe_deliver(void *scribe, const char *text, size_t size);
 
 /* Runs the task once all text before it is in the file. */
@@ -36,7 +36,7 @@ void scribe_then(struct scribe *scribe, scribe_task *task, void *context);
 /* Waits for the queue to empty. What is delivered afterwards is written even if the file is at its limit. */
 void scribe_begin_trailer(struct scribe *scribe);
 
-/* Why the file can take no more, or NULL. Text past that point is dropped, so the trace ends there. */
+/* Why the trace has to end, or NULL. Text past a limit on the size is dropped. What waits for a slow file is kept. */
 const char *scribe_limit_reached(const struct scribe *scribe);
 int scribe_error(const struct scribe *scribe);
 uint64_t scribe_file_size(const struct scribe *scribe);
