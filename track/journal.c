@@ -43,6 +43,8 @@ static struct memory_use write_memory(struct journal *journal, bool is_edge)
         trace_write_number(&journal->out, TAG_ANONYMOUS, now.anonymous);
         journal->memory.anonymous = now.anonymous;
     }
+    if (journal->subject.note_memory)
+        journal->subject.note_memory(journal->subject.context, journal->memory.anonymous);
     return now;
 }
 

@@ -22,6 +22,9 @@ struct journal_subject {
     /* Optional. Adds lines at the end of a tick. At an edge, a window may start or end, and the merge is not reading.
      */
     void (*describe_memory)(void *context, bool is_edge);
+    /* Optional. Follows describe_memory(), with the anonymous memory that the trace now gives, or 0 if it gives none.
+     */
+    void (*note_memory)(void *context, uint64_t anonymous);
     void *context;
 };
 

@@ -86,10 +86,14 @@ void trace_write_kind(struct fd_writer *out, const struct kind_fields *kind, boo
                    kind->thread, kind->size, kind->count);
 }
 
-void trace_write_change(struct fd_writer *out, const struct change_fields *change)
+void trace_write_change(struct fd_writer *out, const struct change_fields *change, bool is_sampled)
 {
-    fd_writer_line(out, TAG_CHANGE " %x %x %x %x %x %x %x %x %x", change->node, change->thread, change->age,
-                   change->allocations, change->bytes, change->frees, change->freed, change->temporary, change->missed);
+    const uint64_t *variances = change->variances;
+    fd_writer_line(
+        out,
+        is_sampled ? TAG_CHANGE " %x %x %x %x %x %x %x %x %x %x %x %x %x" : TAG_CHANGE " %x %x %x %x %x %x %x %x %x",
+        change->node, change->thread, change->age, change->allocations, change->bytes, change->frees, change->freed,
+        change->temporary, change->missed, variances[0], variances[1], variances[2], variances[3]);
 }
 
 void trace_write_mapping_change(struct fd_writer *out, const struct change_fields *change)

@@ -49,9 +49,10 @@ struct change_fields {
     uint64_t node, thread, age, allocations, bytes, frees, freed;
     uint64_t temporary, missed; /* Of blocks. */
     uint64_t protection, flags; /* Of mappings. */
+    uint64_t variances[4];      /* Of the four sums in a sampled summary. */
 };
 
-void trace_write_change(struct fd_writer *out, const struct change_fields *change);
+void trace_write_change(struct fd_writer *out, const struct change_fields *change, bool is_sampled);
 void trace_write_mapping_change(struct fd_writer *out, const struct change_fields *change);
 
 /* Only in raw traces. */

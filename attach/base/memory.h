@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <string.h>
 
 #define LENGTH_OF(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -33,6 +34,17 @@ __attribute__((format(printf, 1, 2))) char *xasprintf(const char *format, ...) _
             (array)->items = array_grow((array)->items, &(array)->capacity, sizeof *(array)->items); \
         (array)->items[(array)->count] = (__VA_ARGS__);                                              \
         (array)->count++;                                                                            \
+    } while (0)
+
+/* Appends the items that `source` has beyond the array's own count. */
+#define ARRAY_EXTEND_FROM(array, source)                                                             \
+    do {                                                                                             \
+        while ((array)->capacity < (source)->count)                                                  \
+            (array)->items = array_grow((array)->items, &(array)->capacity, sizeof *(array)->items); \
+        if ((array)->count < (source)->count)                                                        \
+            memcpy((array)->items + (array)->count, (source)->items + (array)->count,                \
+                   ((source)->count - (array)->count) * sizeof *(array)->items);                     \
+        (array)->count = (source)->count;                                                            \
     } while (0)
 
 void *array_grow(void *items, size_t *capacity, size_t size);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/resource.h>
 
 enum {
     THREAD_STACK = 512 << 10,
@@ -17,4 +18,12 @@ static inline int thread_start(pthread_t *thread, size_t stack_size, void *(*run
     int failure = pthread_create(thread, &attributes, run, context);
     pthread_attr_destroy(&attributes);
     return failure;
+}
+
+/* For a thread whose work can wait. Where processors are short, the target and the reading of its channel come first.
+ */
+static inline void thread_lower_priority(void)
+{
+    enum { NICENESS = 10 };
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
 }

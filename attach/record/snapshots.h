@@ -1,21 +1,27 @@
-/* Reports on the live heap while it is being recorded: pprof files at intervals, and the top leaks at the end. */
+/*
+ * Reports on the live heap while it is being recorded: pprof files at intervals, and the top leaks at the end. The
+ * recording's thread, which alone calls these functions, only copies counters. A thread of their own does the rest.
+ */
 #pragma once
 
+#include "attach/trace/trace.h"
 #include "attach/write/profile_writer.h"
-#include "track/journal.h"
 
-struct snapshots {
-    struct journal *journal;
-    struct profile_writer *writer;
-    struct scribe *scribe;
-    char *stem; /* Of the files' names. */
-    unsigned count;
-    atomic_bool is_writing;
-    char *_Atomic failure; /* Of the first file that could not be written. */
-};
+#include <stdio.h>
 
-/* Writes STEM.NNNNNN.pb.gz on the scribe's thread. Does nothing while the previous one is being written. */
-void snapshots_write_pprof(struct snapshots *snapshots);
+/* The files are named after the trace. The writer must outlive the snapshots. */
+struct snapshots *snapshots_create(struct profile_writer *writer, const char *trace_path);
 
-/* Prints on the scribe's thread, so the stream is not to be used until the scribe has finished. */
-void snapshots_print_leaks(struct snapshots *snapshots, FILE *stream, bool color);
+/* Waits for the last file. Returns why the first that failed could not be written, or NULL. The caller frees that. */
+char *snapshots_destroy(struct snapshots *snapshots);
+
+/* They are told all that the trace is told, so that they carry the same caveats as a report of it. */
+void snapshots_note_warning(struct snapshots *snapshots, enum warning_topic topic, const char *text);
+void snapshots_note_reading(struct snapshots *snapshots, enum memory_reading reading, uint64_t bytes);
+void snapshots_end_tick(struct snapshots *snapshots);
+
+/* Starts to write STEM.NNNNNN.pb.gz. Does nothing while the previous one is being written. */
+void snapshots_write_pprof(struct snapshots *snapshots, const struct trace_facts *facts);
+
+/* Prints the caveats, the totals and the top leaks. The noted warnings are left out: the stream has those already. */
+void snapshots_print_summary(struct snapshots *snapshots, const struct trace_facts *facts, FILE *stream, bool color);

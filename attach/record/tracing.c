@@ -18,7 +18,8 @@ struct tracing {
     struct scribe *scribe;
     struct profile_writer *profile; /* One of these two is NULL. */
     struct raw_writer *raw;
-    struct snapshots snapshots;
+    struct snapshots *snapshots; /* Not of a raw trace. */
+    const char *library_warning; /* The latest that was passed on. */
     struct memory_lines memory_lines;
     uint64_t next_snapshot;
     struct journal journal;
@@ -33,6 +34,15 @@ static void describe_memory(void *tracing, bool is_edge)
 {
     if (is_edge)
         memory_lines_write_edge(&((struct tracing *)tracing)->memory_lines);
+}
+
+static void note_memory(void *context, uint64_t anonymous)
+{
+    struct snapshots *snapshots = ((struct tracing *)context)->snapshots;
+    if (snapshots && anonymous)
+        snapshots_note_reading(snapshots, READING_ANONYMOUS, anonymous);
+    if (snapshots)
+        snapshots_end_tick(snapshots);
 }
 
 static void locate_module(void *tracing, struct module *module)
@@ -61,18 +71,15 @@ static struct sink *create_sink(struct tracing *tracing)
                                              (struct profile_settings){options->kind == TRACE_SUMMARY,
                                                                        options->settings.sample_interval, find_module,
                                                                        &tracing->locator});
-    tracing->snapshots = (struct snapshots){.journal = journal,
-                                            .writer = tracing->profile,
-                                            .scribe = tracing->scribe,
-                                            .stem = trace_file_stem(tracing->setup.file->path)};
+    tracing->snapshots = tracing->memory_lines.snapshots =
+        snapshots_create(tracing->profile, tracing->setup.file->path);
     tracing->next_snapshot = options->snapshot_interval;
     return profile_writer_sink(tracing->profile);
 }
 
 /* On the scribe's thread, this holds back all text while the events are read as usual. */
-static void claim_file(void *context, const char *definitions, size_t size)
+static void claim_file(void *context)
 {
-    (void)definitions, (void)size;
     const struct tracing_setup *setup = context;
     while (*setup->verdict == VERDICT_PENDING)
         futex_wait(setup->verdict, VERDICT_PENDING, NS_PER_SECOND);
@@ -85,9 +92,9 @@ static void claim_file(void *context, const char *definitions, size_t size)
     close(nothing);
 }
 
-static void do_nothing(void *context, const char *definitions, size_t size)
+static void do_nothing(void *context)
 {
-    (void)context, (void)definitions, (void)size;
+    (void)context;
 }
 
 struct tracing *tracing_begin(const struct tracing_setup *setup)
@@ -101,7 +108,7 @@ struct tracing *tracing_begin(const struct tracing_setup *setup)
     if (*setup->verdict == VERDICT_PENDING)
         scribe_then(tracing->scribe, claim_file, &tracing->setup);
     else
-        claim_file(&tracing->setup, NULL, 0);
+        claim_file(&tracing->setup);
     fd_writer_init(&journal->out, scribe_deliver, tracing->scribe);
     journal->clock = setup->clock;
     journal_begin(journal, &(struct journal_subject){.kind = setup->options->kind,
@@ -113,6 +120,7 @@ struct tracing *tracing_begin(const struct tracing_setup *setup)
                                                      .open_proc_entry = open_proc_entry,
                                                      .locate_module = locate_module,
                                                      .describe_memory = describe_memory,
+                                                     .note_memory = note_memory,
                                                      .context = tracing});
     if (setup->options->settings.mappings)
         trace_write_tag(&journal->out, TAG_HAS_MAPPINGS);
@@ -142,16 +150,44 @@ static struct ending judge(const struct tracing *tracing, const char *failure, s
     return limit ? (struct ending){tracing->journal.lost ? END_CUT : END_LIMIT, limit} : otherwise;
 }
 
+static struct trace_facts facts_so_far(const struct tracing *tracing, enum end_reason reason)
+{
+    const struct journal *journal = &tracing->journal;
+    return (struct trace_facts){.kind = journal->subject.kind,
+                                .attached = journal->subject.attached,
+                                .has_mappings = tracing->setup.options->settings.mappings,
+                                .pid = journal->subject.pid,
+                                .start_unix_ms = journal->start_unix_ms,
+                                .duration_ms = journal->clock.elapsed_ns / NS_PER_MS,
+                                .sample_interval = journal->subject.sample_interval,
+                                /* The journal counts the losses of a tick only at its end. */
+                                .lost_events =
+                                    reason == END_STILL_RECORDING ? tracing->setup.channel->lost : journal->lost,
+                                .end_reason = reason};
+}
+
+static void pass_on_library_warning(struct tracing *tracing)
+{
+    const char *warning = channel_warning(tracing->setup.channel);
+    if (warning && warning != tracing->library_warning) {
+        tracing->library_warning = warning;
+        tracing_warn(tracing, WARNING_ALLOCATOR, warning);
+    }
+}
+
 struct ending tracing_step(struct tracing *tracing)
 {
     struct journal *journal = &tracing->journal;
     locator_forget_maps(&tracing->locator);
     struct ending ending = judge(tracing, journal_step(journal), (struct ending){0});
     memory_lines_poll(&tracing->memory_lines);
+    if (!tracing->library_warning)
+        pass_on_library_warning(tracing);
     uint64_t interval = tracing->setup.options->snapshot_interval, now = journal->clock.elapsed_ns;
     if (interval && now >= tracing->next_snapshot) {
         tracing->next_snapshot = (now / interval + 1) * interval;
-        snapshots_write_pprof(&tracing->snapshots);
+        struct trace_facts facts = facts_so_far(tracing, END_STILL_RECORDING);
+        snapshots_write_pprof(tracing->snapshots, &facts);
     }
     if (tracing->profile)
         profile_writer_trim(tracing->profile, now / NS_PER_MS);
@@ -169,6 +205,8 @@ void tracing_mark(struct tracing *tracing, const char *label, scribe_task *then,
 void tracing_warn(struct tracing *tracing, enum warning_topic topic, const char *text)
 {
     journal_warn(&tracing->journal, topic, text);
+    if (tracing->snapshots)
+        snapshots_note_warning(tracing->snapshots, topic, text);
     remark(tracing->setup.remarks, "warning: %s", text);
 }
 
@@ -199,8 +237,6 @@ static void destroy(struct tracing *tracing)
         profile_writer_destroy(tracing->profile);
     locator_deinit(&tracing->locator);
     free(tracing->raw);
-    free(tracing->snapshots.stem);
-    free(tracing->snapshots.failure);
     free(tracing->command_line);
     free(tracing);
 }
@@ -214,11 +250,23 @@ static bool explain(const struct tracing *tracing, struct ending ending, int wri
                strerror(write_error));
     else if (is_cut || is_limited)
         remark(remarks, "%s: %s", is_cut ? "the trace is incomplete" : "recording stopped early", ending.cause);
-    if (tracing->journal.lost)
-        remark(remarks, "the trace is incomplete: %s events were lost", units_count(tracing->journal.lost).text);
-    if (tracing->snapshots.failure)
-        remark(remarks, "%s", tracing->snapshots.failure);
     return !write_error && !is_cut && !is_limited && !tracing->journal.lost;
+}
+
+static void print_summary(struct tracing *tracing, struct ending ending)
+{
+    FILE *remarks = tracing->setup.remarks;
+    struct trace_facts facts = facts_so_far(tracing, ending.reason);
+    /* A snapshot needs memory, and would show more than a trace that ended early holds. */
+    if (tracing->snapshots && !ending.cause && !scribe_error(tracing->scribe)) {
+        snapshots_print_summary(tracing->snapshots, &facts, remarks, tracing->setup.options->color);
+        return;
+    }
+    if (tracing->raw)
+        remark(remarks, "%s allocations of %s in all", units_count(tracing->raw->allocations).text,
+               units_size(tracing->raw->allocated_bytes).text);
+    if (facts.lost_events)
+        remark(remarks, "the trace is incomplete: %s events were lost", units_count(facts.lost_events).text);
 }
 
 bool tracing_finish(struct tracing *tracing, struct ending ending)
@@ -227,18 +275,16 @@ bool tracing_finish(struct tracing *tracing, struct ending ending)
     fd_writer_flush(&journal->out);
     scribe_begin_trailer(tracing->scribe);
     ending = judge(tracing, ending.reason == END_CUT ? ending.cause : NULL, ending);
-    if (channel_warning(tracing->setup.channel))
-        tracing_warn(tracing, WARNING_ALLOCATOR, channel_warning(tracing->setup.channel));
+    pass_on_library_warning(tracing);
     journal_end(journal, ending.reason, ending.cause);
 
-    /* A snapshot needs memory, and would show more than a trace that ended early holds. */
-    struct progress progress = tracing_progress(tracing);
-    if (tracing->raw)
-        remark(tracing->setup.remarks, "%s allocations of %s in all", units_count(progress.totals.allocations).text,
-               units_size(progress.totals.allocated_bytes).text);
-    else if (!ending.cause && !scribe_error(tracing->scribe) && !journal->lost)
-        snapshots_print_leaks(&tracing->snapshots, tracing->setup.remarks, tracing->setup.options->color);
-    bool is_whole = explain(tracing, ending, scribe_finish(tracing->scribe));
+    int write_error = scribe_finish(tracing->scribe);
+    print_summary(tracing, ending);
+    char *failure = tracing->snapshots ? snapshots_destroy(tracing->snapshots) : NULL;
+    if (failure)
+        remark(tracing->setup.remarks, "%s", failure);
+    free(failure);
+    bool is_whole = explain(tracing, ending, write_error);
     destroy(tracing);
     return is_whole;
 }

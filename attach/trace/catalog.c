@@ -1,5 +1,7 @@
 #include "attach/trace/catalog.h"
 
+#include "attach/symbols/symbols.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -68,6 +70,28 @@ uint32_t catalog_add_address(struct catalog *catalog, uint64_t word, size_t firs
         address.key = key_combine(address.key, frame_key(&catalog->frames.items[i]));
     ARRAY_PUSH(&catalog->addresses, address);
     return (uint32_t)catalog->addresses.count - 1;
+}
+
+uint32_t catalog_name_address(struct catalog *catalog, uint64_t word, uint32_t module, uint64_t bias,
+                              struct symbol_file *symbols)
+{
+    struct symbol_frame found[SYMBOL_MAX_FRAMES];
+    bool is_cut = frame_tag_of(word) == FRAME_CUT;
+    size_t first_frame = catalog->frames.count;
+    size_t count = symbols ? symbol_file_lookup(symbols, word - bias, found, LENGTH_OF(found)) : 0;
+    if (count == 0)
+        found[count++] = (struct symbol_frame){.function = is_cut ? STACK_CUT_NAME : NULL};
+    for (size_t i = 0; i < count; i++) {
+        struct trace_frame frame = {
+            .function = catalog_add_string(catalog, found[i].function),
+            .file = catalog_add_string(catalog, found[i].file),
+            .module = module,
+            .line = found[i].line,
+            .offset = is_cut ? 0 : word - bias,
+        };
+        ARRAY_PUSH(&catalog->frames, frame);
+    }
+    return catalog_add_address(catalog, word, first_frame);
 }
 
 uint32_t catalog_add_node(struct catalog *catalog, uint32_t address, uint32_t parent)

@@ -60,6 +60,12 @@ static inline const char *catalog_string(const struct catalog *catalog, uint32_t
 /* Makes an address of the frames that were pushed from `first_frame` on, of which there is at least one. `word`
  * is as for frame_tag_of(). */
 uint32_t catalog_add_address(struct catalog *catalog, uint64_t word, size_t first_frame);
+
+/* The same, with the frames that a module's symbols give. `module` is a string, and `symbols` may be NULL. */
+struct symbol_file;
+uint32_t catalog_name_address(struct catalog *catalog, uint64_t word, uint32_t module, uint64_t bias,
+                              struct symbol_file *symbols);
+
 uint32_t catalog_add_node(struct catalog *catalog, uint32_t address, uint32_t parent);
 
 /* Finds the stack that ends in a node, less any leading `operator new`. Fails beyond CATALOG_MAX_DEPTH. */

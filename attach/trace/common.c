@@ -190,7 +190,7 @@ static bool parse_warning(struct reader *reader)
     while (topic < WARNING_NOTE && strcmp(name, warning_topic_names[topic]) != 0)
         topic++;
     const char *text = field_text(reader);
-    reader_add_warning(reader, topic, *text ? text : "no cause given");
+    trace_facts_add_warning(&reader->trace.facts, reader->trace.catalog, topic, *text ? text : "no cause given");
     return true;
 }
 

@@ -122,33 +122,18 @@ static void warn_of_lost_names(struct reader *reader, const struct loaded_module
     if (!loss || !index_add(&reader->modules.loss_index, key_combine(key_of_text(loss), module->path), &number))
         return;
     char *text = xasprintf(SYMBOL_LOSS_FORMAT, catalog_string(reader->trace.catalog, module->path), loss);
-    reader_add_warning(reader, WARNING_NAMES, text);
+    trace_facts_add_warning(&reader->trace.facts, reader->trace.catalog, WARNING_NAMES, text);
     free(text);
 }
 
 static uint32_t name_address(struct reader *reader, struct loaded_module *module, uint64_t ip)
 {
-    struct catalog *catalog = reader->trace.catalog;
-    struct symbol_frame found[SYMBOL_MAX_FRAMES];
-    size_t count = 0, first_frame = catalog->frames.count;
-    if (module->path && reader->options.symbols) {
-        module->file = module->file ? module->file : open_module(reader, module);
-        count = symbol_file_lookup(module->file, ip - module->bias, found, LENGTH_OF(found));
+    if (module->path && reader->options.symbols && !module->file)
+        module->file = open_module(reader, module);
+    uint32_t address = catalog_name_address(reader->trace.catalog, ip, module->path, module->bias, module->file);
+    if (module->file)
         warn_of_lost_names(reader, module);
-    }
-    if (count == 0)
-        found[count++] = (struct symbol_frame){.function = frame_tag_of(ip) == FRAME_CUT ? STACK_CUT_NAME : NULL};
-    for (size_t i = 0; i < count; i++) {
-        struct trace_frame frame = {
-            .function = catalog_add_string(catalog, found[i].function),
-            .file = catalog_add_string(catalog, found[i].file),
-            .module = module->path,
-            .line = found[i].line,
-            .offset = frame_tag_of(ip) == FRAME_CUT ? 0 : ip - module->bias,
-        };
-        ARRAY_PUSH(&catalog->frames, frame);
-    }
-    return catalog_add_address(catalog, ip, first_frame);
+    return address;
 }
 
 static uint32_t find_address(struct reader *reader, uint64_t ip)

@@ -39,20 +39,6 @@ void reader_add_build_id(struct reader *reader, uint32_t module, const char *bui
         ARRAY_PUSH(&catalog->modules, (struct catalog_module){module, catalog_add_string(catalog, build_id)});
 }
 
-void reader_add_warning(struct reader *reader, enum warning_topic topic, const char *text)
-{
-    struct catalog *catalog = reader->trace.catalog;
-    uint32_t *warning = &reader->trace.facts.warnings[topic];
-    if (topic != WARNING_NAMES || reader->names_warning_count++ == 0) {
-        *warning = catalog_add_string(catalog, text);
-    } else if (reader->names_warning_count == 2) {
-        /* A raw trace from another machine lacks every one of its modules. */
-        char *several = xasprintf("%s (other modules lack names too)", catalog_string(catalog, *warning));
-        *warning = catalog_add_string(catalog, several);
-        free(several);
-    }
-}
-
 bool reader_reject_total(struct reader *reader)
 {
     reader->has_wrong_total = true;

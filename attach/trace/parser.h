@@ -52,7 +52,6 @@ struct reader {
     struct error *error;
 
     uint64_t line_number, file_version;
-    uint64_t names_warning_count;
     bool has_ended, has_wrong_total, in_command;
     ARRAY(char) partial_line, text;
     uint64_t stored_bytes;   /* What the text so far took in its file. */
@@ -80,7 +79,6 @@ struct line_type {
 /* Sets the site's stack from the node. */
 bool reader_add_site(struct reader *reader, uint32_t node, struct site site, uint32_t *number);
 void reader_add_build_id(struct reader *reader, uint32_t module, const char *build_id);
-void reader_add_warning(struct reader *reader, enum warning_topic topic, const char *text);
 bool reader_reject_total(struct reader *reader);
 bool reader_reject_as_foreign(struct reader *reader);
 

@@ -22,7 +22,11 @@ struct trace_facts {
     enum end_reason end_reason;
     uint32_t end_cause;
     uint32_t warnings[WARNING_TOPIC_COUNT];
+    uint64_t names_warning_count;
 };
+
+void trace_facts_add_warning(struct trace_facts *facts, struct catalog *catalog, enum warning_topic topic,
+                             const char *text);
 
 /* What the recorder has measured of the process from outside, in bytes. */
 enum memory_reading {

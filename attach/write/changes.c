@@ -5,7 +5,7 @@
 struct change_entry {
     struct change_origin origin;
     uint64_t peak_number; /* When this lags, the peak has risen since, and `after_peak` belongs before it. */
-    struct change before_peak, after_peak;
+    struct block_sums before_peak, after_peak;
 };
 
 void changes_deinit(struct changes *changes)
@@ -18,18 +18,22 @@ static void catch_up_with_peak(const struct changes *changes, struct change_entr
 {
     if (entry->peak_number == changes->peak_number)
         return;
-    struct change *before = &entry->before_peak, *after = &entry->after_peak;
-    *before = (struct change){before->allocations + after->allocations,
-                              before->bytes + after->bytes,
-                              before->frees + after->frees,
-                              before->freed + after->freed,
-                              before->temporary + after->temporary,
-                              before->missed + after->missed};
-    *after = (struct change){0};
+    struct block_sums *before = &entry->before_peak, *after = &entry->after_peak;
+    *before = (struct block_sums){before->allocations + after->allocations,
+                                  before->bytes + after->bytes,
+                                  before->frees + after->frees,
+                                  before->freed + after->freed,
+                                  before->temporary + after->temporary,
+                                  before->missed + after->missed,
+                                  before->allocated_variance,
+                                  before->freed_variance};
+    sample_variance_add(&before->allocated_variance, after->allocated_variance, 1);
+    sample_variance_add(&before->freed_variance, after->freed_variance, 1);
+    *after = (struct block_sums){0};
     entry->peak_number = changes->peak_number;
 }
 
-struct change *changes_for(struct changes *changes, struct change_origin origin)
+struct block_sums *changes_for(struct changes *changes, struct change_origin origin)
 {
     bool added;
     uint64_t key = hash_combine(hash_combine(0, (uint64_t)origin.thread << 32 | origin.node), origin.tick) | 1;
@@ -43,28 +47,40 @@ struct change *changes_for(struct changes *changes, struct change_origin origin)
     return &entry->after_peak;
 }
 
-void change_write(struct fd_writer *out, struct change_origin origin, uint32_t tick, const struct change *change)
+static uint64_t variance_field(double variance)
 {
-    trace_write_change(out, &(struct change_fields){.node = origin.node,
-                                                    .thread = origin.thread,
-                                                    .age = tick - origin.tick,
-                                                    .allocations = change->allocations,
-                                                    .bytes = change->bytes,
-                                                    .frees = change->frees,
-                                                    .freed = change->freed,
-                                                    .temporary = change->temporary,
-                                                    .missed = change->missed});
+    return variance < 0x1p64 ? (uint64_t)variance : UINT64_MAX;
 }
 
-static void write_batch(struct changes *changes, struct fd_writer *out, uint32_t tick, bool after_peak)
+static void write_change(struct fd_writer *out, struct change_origin origin, uint32_t tick,
+                         const struct block_sums *change, bool is_sampled)
+{
+    trace_write_change(out,
+                       &(struct change_fields){.node = origin.node,
+                                               .thread = origin.thread,
+                                               .age = tick - origin.tick,
+                                               .allocations = change->allocations,
+                                               .bytes = change->bytes,
+                                               .frees = change->frees,
+                                               .freed = change->freed,
+                                               .temporary = change->temporary,
+                                               .missed = change->missed,
+                                               .variances = {variance_field(change->allocated_variance.count),
+                                                             variance_field(change->allocated_variance.bytes),
+                                                             variance_field(change->freed_variance.count),
+                                                             variance_field(change->freed_variance.bytes)}},
+                       is_sampled);
+}
+
+static void write_batch(struct changes *changes, struct fd_writer *out, uint32_t tick, bool is_sampled, bool after_peak)
 {
     bool is_empty = true;
     for (size_t i = 0; i < changes->entries.count; i++) {
         struct change_entry *entry = &changes->entries.items[i];
         catch_up_with_peak(changes, entry);
-        const struct change *change = after_peak ? &entry->after_peak : &entry->before_peak;
+        const struct block_sums *change = after_peak ? &entry->after_peak : &entry->before_peak;
         if (change->allocations || change->frees) {
-            change_write(out, entry->origin, tick, change);
+            write_change(out, entry->origin, tick, change, is_sampled);
             is_empty = false;
         }
     }
@@ -72,11 +88,10 @@ static void write_batch(struct changes *changes, struct fd_writer *out, uint32_t
         trace_write_tag(out, TAG_BATCH_END);
 }
 
-void changes_write(struct changes *changes, struct fd_writer *out, uint32_t tick, uint64_t live_bytes)
+void changes_write(struct changes *changes, struct fd_writer *out, uint32_t tick, bool is_sampled)
 {
-    write_batch(changes, out, tick, false);
-    write_batch(changes, out, tick, true);
+    write_batch(changes, out, tick, is_sampled, false);
+    write_batch(changes, out, tick, is_sampled, true);
     table_deinit(&changes->index);
     changes->entries.count = 0;
-    changes->peak_bytes = live_bytes;
 }

@@ -2,12 +2,14 @@
 #pragma once
 
 #include "attach/base/memory.h"
+#include "attach/ledger/weight.h"
 #include "track/table.h"
 #include "track/trace_lines.h"
 
-/* The fields of a #d line. */
-struct change {
+/* What happened to a set of blocks. */
+struct block_sums {
     uint64_t allocations, bytes, frees, freed, temporary, missed;
+    struct sample_variance allocated_variance, freed_variance;
 };
 
 struct change_origin {
@@ -18,24 +20,18 @@ struct change_origin {
 struct changes {
     struct table index;
     ARRAY(struct change_entry) entries;
-    uint64_t peak_bytes;
     uint64_t peak_number; /* Counts the times that the peak has risen. */
 };
 
 void changes_deinit(struct changes *changes);
 
-/* Where to add a change. Call changes_notice_live() after one that raises the total. */
-struct change *changes_for(struct changes *changes, struct change_origin origin);
+/* Where to add a change. Call changes_notice_peak() after one that raises the tick's highest total. */
+struct block_sums *changes_for(struct changes *changes, struct change_origin origin);
 
-static inline void changes_notice_live(struct changes *changes, uint64_t live_bytes)
+static inline void changes_notice_peak(struct changes *changes)
 {
-    if (live_bytes > changes->peak_bytes) {
-        changes->peak_bytes = live_bytes;
-        changes->peak_number++;
-    }
+    changes->peak_number++;
 }
 
 /* Writes the tick's batches, and begins the next tick. */
-void changes_write(struct changes *changes, struct fd_writer *out, uint32_t tick, uint64_t live_bytes);
-
-void change_write(struct fd_writer *out, struct change_origin origin, uint32_t tick, const struct change *change);
+void changes_write(struct changes *changes, struct fd_writer *out, uint32_t tick, bool is_sampled);

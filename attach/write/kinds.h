@@ -4,28 +4,30 @@
  */
 #pragma once
 
-#include "attach/base/memory.h"
-#include "attach/write/changes.h"
+#include "attach/write/heap_snapshot.h"
 
 struct kind {
-    uint64_t bytes, count; /* What one block stands for. Unless it is a sample: its size, and 1. */
     uint64_t allocations, frees;
+    uint64_t bytes; /* What one block stands for. Unless it is a sample: its size, and 1. */
+    uint32_t count;
     uint32_t node, thread; /* The node is 0 in an unused place. */
     uint32_t next_age;     /* For event_lines_write(). */
     char number[11];       /* As the trace writes it. */
     uint8_t number_length;
-    uint64_t key;
+    uint32_t stack; /* Its place in `stacks`. */
+    uint64_t size, key;
 };
 
-/* All zeroes is an empty set. */
+/* All zeroes, with the interval if any, is an empty set. */
 struct kinds {
     struct table index;
     ARRAY(struct kind) all;
     ARRAY(uint32_t) unused;
     size_t next_sweep;
     uint64_t defined;
-    struct table dropped_index;
-    ARRAY(struct dropped_totals) dropped; /* What the dropped kinds of each stack added up to. */
+    uint64_t sample_interval;
+    struct table stack_index;
+    stack_totals_list stacks; /* The missed frees of each, and what its dropped kinds added up to. */
 };
 
 void kinds_deinit(struct kinds *kinds);
@@ -47,5 +49,10 @@ void kinds_sweep(struct kinds *kinds);
 /* Gives the kind its number, and returns its place in `all`. */
 uint32_t kinds_add(struct kinds *kinds, struct kind kind);
 
-/* Writes all that each stack has allocated and freed so far, as #d lines. */
-void kinds_write_totals(struct kinds *kinds, struct fd_writer *out, const uint32_t *node_numbers);
+/* Replaces the list's contents with all that each stack has allocated and freed so far. */
+void kinds_sum_stacks(const struct kinds *kinds, stack_totals_list *stacks);
+
+static inline struct sample_variance kind_variance(const struct kinds *kinds, const struct kind *kind)
+{
+    return weight_variance((struct weight){kind->bytes, kind->count}, kind->size, kinds->sample_interval);
+}

@@ -7,25 +7,23 @@
 
 #include <stdlib.h>
 
-struct node {
-    uint32_t address, parent;
-};
-
 struct profile_writer {
     struct sink sink;
     struct fd_writer *out;
     struct scribe *scribe;
     struct profile_settings settings;
-    struct heap_totals totals;
+    uint64_t allocations, allocated_bytes;
+    struct live_heap live, peak; /* The peak is that of the ticks that have ended. */
+    struct tick_peaks tick_peaks;
     uint32_t tick;
     uint64_t older_frees;
 
     struct kinds kinds;
     struct changes changes;
     struct mappings *mappings;
-    struct table addresses;
-    uint32_t address_count;
-    ARRAY(struct node) nodes;
+    struct table address_numbers;
+    ARRAY(struct code_address) addresses;
+    ARRAY(struct written_node) nodes;
     struct ledger ledger; /* A block's kind is its place among `kinds`. */
     struct thread_slots threads;
     struct event_lines lines;
@@ -39,23 +37,33 @@ __attribute__((noinline)) static uint32_t define_kind(struct profile_writer *wri
         trace_write_kind(writer->out,
                          &(struct kind_fields){weight.bytes, event->node, thread, event->size, weight.count},
                          writer->settings.sample_interval);
-    return kinds_add(
-        &writer->kinds,
-        (struct kind){.bytes = weight.bytes, .count = weight.count, .node = event->node, .thread = thread, .key = key});
+    return kinds_add(&writer->kinds, (struct kind){.bytes = weight.bytes,
+                                                   .count = (uint32_t)weight.count,
+                                                   .size = event->size,
+                                                   .node = event->node,
+                                                   .thread = thread,
+                                                   .key = key});
 }
 
 ALWAYS_INLINE void count_free(struct profile_writer *writer, struct live_block block, unsigned flags, bool is_summary)
 {
     struct kind *kind = &writer->kinds.all.items[block.kind];
     kind->frees++;
-    writer->totals.live_bytes -= kind->bytes;
+    writer->live.bytes -= kind->bytes;
+    writer->live.blocks -= kind->count;
+    if (UNLIKELY(writer->settings.sample_interval))
+        sample_variance_add(&writer->live.variance, kind_variance(&writer->kinds, kind), -1);
+    if (flags == FREE_WAS_MISSED)
+        writer->kinds.stacks.items[kind->stack].sums.missed += kind->count;
     if (is_summary) {
-        struct change *change =
+        struct block_sums *change =
             changes_for(&writer->changes, (struct change_origin){kind->node, kind->thread, block.birth});
         change->frees += kind->count;
         change->freed += kind->bytes;
         change->temporary += flags == FREE_IS_TEMPORARY ? kind->count : 0;
         change->missed += flags == FREE_WAS_MISSED ? kind->count : 0;
+        if (UNLIKELY(writer->settings.sample_interval))
+            sample_variance_add(&change->freed_variance, kind_variance(&writer->kinds, kind), 1);
     } else {
         event_lines_add_free(&writer->lines, block.kind, writer->tick - block.birth, flags);
     }
@@ -73,18 +81,25 @@ ALWAYS_INLINE void allocate(struct profile_writer *writer, const struct event *e
         count_free(writer, missed, FREE_WAS_MISSED, is_summary);
 
     struct kind *kind = &writer->kinds.all.items[place];
-    struct heap_totals *totals = &writer->totals;
     kind->allocations++;
-    totals->allocations += weight.count;
-    totals->allocated_bytes += weight.bytes;
-    totals->live_bytes += weight.bytes;
-    totals->peak_bytes = totals->live_bytes > totals->peak_bytes ? totals->live_bytes : totals->peak_bytes;
+    writer->allocations += weight.count;
+    writer->allocated_bytes += weight.bytes;
+    writer->live.bytes += weight.bytes;
+    writer->live.blocks += weight.count;
+    if (UNLIKELY(writer->settings.sample_interval))
+        sample_variance_add(&writer->live.variance, kind_variance(&writer->kinds, kind), 1);
+    bool is_peak = writer->live.bytes > writer->tick_peaks.present.bytes;
+    if (is_peak)
+        writer->tick_peaks.present = writer->live;
     if (is_summary) {
-        struct change *change =
+        struct block_sums *change =
             changes_for(&writer->changes, (struct change_origin){kind->node, kind->thread, writer->tick});
         change->allocations += weight.count;
         change->bytes += weight.bytes;
-        changes_notice_live(&writer->changes, totals->live_bytes);
+        if (UNLIKELY(writer->settings.sample_interval))
+            sample_variance_add(&change->allocated_variance, kind_variance(&writer->kinds, kind), 1);
+        if (is_peak)
+            changes_notice_peak(&writer->changes);
     } else {
         event_lines_add_allocation(&writer->lines, place);
     }
@@ -102,7 +117,7 @@ ALWAYS_INLINE void release(struct profile_writer *writer, const struct event *ev
 }
 
 static void write_mapping_change(struct profile_writer *writer, const struct mapping_origin *origin,
-                                 struct change change)
+                                 struct block_sums change)
 {
     trace_write_mapping_change(writer->out, &(struct change_fields){.node = origin->node,
                                                                     .thread = origin->thread,
@@ -117,7 +132,7 @@ static void write_mapping_change(struct profile_writer *writer, const struct map
 
 static void release_mapping(void *writer, const struct mapping_origin *origin, uint64_t bytes, bool last)
 {
-    write_mapping_change(writer, origin, (struct change){.frees = last, .freed = bytes});
+    write_mapping_change(writer, origin, (struct block_sums){.frees = last, .freed = bytes});
 }
 
 __attribute__((noinline)) static void change_mappings(struct profile_writer *writer, const struct event *event)
@@ -129,7 +144,7 @@ __attribute__((noinline)) static void change_mappings(struct profile_writer *wri
     struct mapping_origin origin = {event->node, thread_in_slot(&writer->threads, event->slot)->name, writer->tick,
                                     event->protection, event->flags};
     if (mappings_add(writer->mappings, event->address, event->size, &origin))
-        write_mapping_change(writer, &origin, (struct change){.allocations = 1, .bytes = event->size});
+        write_mapping_change(writer, &origin, (struct block_sums){.allocations = 1, .bytes = event->size});
 }
 
 ALWAYS_INLINE void prefetch(struct profile_writer *writer, const struct event *event)
@@ -174,31 +189,27 @@ static void sum_events(struct sink *sink, const struct event *events, size_t cou
     take_events((struct profile_writer *)sink, events, count, true);
 }
 
-static void write_node(struct fd_writer *out, struct node node)
-{
-    trace_write_node(out, node.address, node.parent);
-}
-
 static void define_node(struct sink *sink, uint64_t ip, uint32_t parent)
 {
     struct profile_writer *writer = (struct profile_writer *)sink;
     bool added;
-    struct table_entry *address = xchecked(table_insert(&writer->addresses, ip | UINT64_C(1) << 63, &added));
+    struct table_entry *address = xchecked(table_insert(&writer->address_numbers, ip | UINT64_C(1) << 63, &added));
     if (added) {
-        address->value = ++writer->address_count;
-        scribe_add_address(writer->scribe,
-                           (struct code_address){ip, writer->settings.find_module(writer->settings.context, ip)});
+        struct code_address located = {ip, writer->settings.find_module(writer->settings.context, ip)};
+        ARRAY_PUSH(&writer->addresses, located);
+        address->value = writer->addresses.count;
+        scribe_add_address(writer->scribe, located);
     }
-    struct node node = {(uint32_t)address->value, parent};
+    struct written_node node = {(uint32_t)address->value, parent};
     ARRAY_PUSH(&writer->nodes, node);
-    write_node(writer->out, node);
+    trace_write_node(writer->out, node.address, node.parent);
 }
 
 static void change_modules(struct sink *sink, const struct module *modules, size_t count, bool replaces)
 {
     (void)modules, (void)count;
     if (replaces)
-        table_deinit(&((struct profile_writer *)sink)->addresses);
+        table_deinit(&((struct profile_writer *)sink)->address_numbers);
 }
 
 static void name_thread(struct sink *sink, uint16_t slot, uint32_t tid, const char *name)
@@ -207,11 +218,18 @@ static void name_thread(struct sink *sink, uint16_t slot, uint32_t tid, const ch
     thread_slots_assign(&writer->threads, slot, tid, name, writer->out);
 }
 
+static struct live_heap highest_so_far(const struct profile_writer *writer)
+{
+    return writer->tick_peaks.present.bytes > writer->peak.bytes ? writer->tick_peaks.present : writer->peak;
+}
+
 static void end_tick(struct sink *sink)
 {
     struct profile_writer *writer = (struct profile_writer *)sink;
     event_lines_write(&writer->lines, &writer->kinds, writer->out);
-    changes_write(&writer->changes, writer->out, writer->tick, writer->totals.live_bytes);
+    changes_write(&writer->changes, writer->out, writer->tick, writer->settings.sample_interval);
+    writer->peak = highest_so_far(writer);
+    writer->tick_peaks = (struct tick_peaks){.previous = writer->tick_peaks.present, .present = writer->live};
     if (writer->older_frees)
         trace_write_number(writer->out, TAG_EARLIER_FREES, writer->older_frees);
     writer->older_frees = 0;
@@ -227,7 +245,7 @@ struct profile_writer *profile_writer_create(struct fd_writer *out, struct scrib
     writer->out = out;
     writer->scribe = scribe;
     writer->settings = settings;
-    writer->ledger.sample_interval = settings.sample_interval;
+    writer->ledger.sample_interval = writer->kinds.sample_interval = settings.sample_interval;
     writer->mappings = mappings_create(release_mapping, writer);
     return writer;
 }
@@ -239,7 +257,8 @@ void profile_writer_destroy(struct profile_writer *writer)
     kinds_deinit(&writer->kinds);
     changes_deinit(&writer->changes);
     mappings_destroy(writer->mappings);
-    table_deinit(&writer->addresses);
+    table_deinit(&writer->address_numbers);
+    free(writer->addresses.items);
     thread_slots_deinit(&writer->threads);
     free(writer->nodes.items);
     free(writer);
@@ -257,27 +276,22 @@ void profile_writer_trim(struct profile_writer *writer, uint64_t now_ms)
 
 struct heap_totals profile_writer_totals(const struct profile_writer *writer)
 {
-    return writer->totals;
+    return (struct heap_totals){.allocations = writer->allocations,
+                                .allocated_bytes = writer->allocated_bytes,
+                                .live_bytes = writer->live.bytes,
+                                .live_blocks = writer->live.blocks,
+                                .peak_bytes = highest_so_far(writer).bytes};
 }
 
-void profile_writer_snapshot(struct profile_writer *writer, struct fd_writer *out, bool live_stacks_only)
+struct tick_peaks profile_writer_tick_peaks(const struct profile_writer *writer)
 {
-    /* The snapshot's number for each node, which stays 0 for one that is left out. */
-    uint32_t *numbers = xcalloc(writer->nodes.count + 1, sizeof *numbers), count = 0;
-    for (size_t i = 0; i < writer->kinds.all.count; i++) {
-        const struct kind *kind = &writer->kinds.all.items[i];
-        for (uint32_t node = kind->allocations > kind->frees ? kind->node : 0; node && !numbers[node];) {
-            numbers[node] = 1;
-            node = writer->nodes.items[node - 1].parent;
-        }
-    }
-    for (size_t i = 0; i < writer->nodes.count; i++) {
-        if (live_stacks_only && !numbers[i + 1])
-            continue;
-        numbers[i + 1] = ++count;
-        write_node(out, (struct node){writer->nodes.items[i].address, numbers[writer->nodes.items[i].parent]});
-    }
-    kinds_write_totals(&writer->kinds, out, numbers);
-    trace_write_tag(out, TAG_BATCH_END);
-    free(numbers);
+    return writer->tick_peaks;
+}
+
+void profile_writer_snapshot(const struct profile_writer *writer, struct heap_snapshot *snapshot)
+{
+    ARRAY_EXTEND_FROM(&snapshot->addresses, &writer->addresses);
+    ARRAY_EXTEND_FROM(&snapshot->nodes, &writer->nodes);
+    kinds_sum_stacks(&writer->kinds, &snapshot->stacks);
+    snapshot->peak = highest_so_far(writer);
 }

@@ -1,6 +1,7 @@
-/* Pairs frees with their allocations, and writes the lines of a profile or a summary. */
+/* Passes events through the ledger, and writes the lines of a profile or a summary. */
 #pragma once
 
+#include "attach/write/heap_snapshot.h"
 #include "attach/write/scribe.h"
 #include "track/sink.h"
 
@@ -13,7 +14,12 @@ struct profile_settings {
 };
 
 struct heap_totals {
-    uint64_t allocations, allocated_bytes, live_bytes, peak_bytes;
+    uint64_t allocations, allocated_bytes, live_bytes, live_blocks, peak_bytes;
+};
+
+/* The live heap at its highest, in the tick that ended last and in this one so far. */
+struct tick_peaks {
+    struct live_heap previous, present;
 };
 
 struct profile_writer *profile_writer_create(struct fd_writer *out, struct scribe *scribe,
@@ -26,9 +32,7 @@ struct sink *profile_writer_sink(struct profile_writer *writer);
 void profile_writer_trim(struct profile_writer *writer, uint64_t now_ms);
 
 struct heap_totals profile_writer_totals(const struct profile_writer *writer);
+struct tick_peaks profile_writer_tick_peaks(const struct profile_writer *writer);
 
-/*
- * Writes the stacks and their totals so far. After a summary's header and the addresses, that is a whole trace. What
- * belongs to a stack that is left out still counts, with no stack.
- */
-void profile_writer_snapshot(struct profile_writer *writer, struct fd_writer *out, bool live_stacks_only);
+/* Brings the snapshot up to date. The time that this takes follows the number of kinds, not of blocks. */
+void profile_writer_snapshot(const struct profile_writer *writer, struct heap_snapshot *snapshot);

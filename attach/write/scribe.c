@@ -10,7 +10,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/param.h>
-#include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -21,7 +20,6 @@ enum {
     DISK_RESERVE = 256 << 20,
     /* Within this distance of a limit, the file's size is kept exact. */
     NEAR_LIMIT = 1 << 20,
-    NICENESS = 10,
 };
 
 typedef ARRAY(struct code_address) address_array;
@@ -56,9 +54,6 @@ struct scribe {
     struct compressor compressor;
     struct namer *namer;
     struct fd_writer names;
-    FILE *definitions;
-    char *definitions_text;
-    size_t definitions_size;
     uint64_t flush_deadline; /* 0 when all is flushed. */
     uint64_t disk_limit;     /* The file size at which the disk would be nearly full. */
 };
@@ -79,7 +74,6 @@ static void flush(struct scribe *scribe)
 static int write_definitions(void *context, const char *text, size_t size)
 {
     struct scribe *scribe = context;
-    fwrite(text, 1, size, scribe->definitions);
     return scribe->limit_reached ? 0 : compressor_write(&scribe->compressor, text, size);
 }
 
@@ -119,10 +113,8 @@ static void do_job(struct scribe *scribe, const struct job *job, size_t backlog)
         scribe->flush_deadline = clock_now() + FLUSH_INTERVAL;
     if (job->task || clock_now() >= scribe->flush_deadline)
         flush(scribe);
-    if (job->task) {
-        fflush(scribe->definitions);
-        job->task(job->context, scribe->definitions_text, scribe->definitions_size);
-    }
+    if (job->task)
+        job->task(job->context);
 }
 
 /* The caller holds the lock. Returns false at the deadline. */
@@ -155,8 +147,7 @@ static void *run(void *context)
 {
     struct scribe *scribe = context;
     scribe->thread_id = gettid();
-    /* Where processors are short, the queue should grow before the target or the reading of its channel slows. */
-    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
+    thread_lower_priority();
     flush(scribe);
     size_t backlog;
     for (struct job *job; (job = wait_for_job(scribe, &backlog));) {
@@ -185,7 +176,6 @@ struct scribe *scribe_create(const struct trace_file *file, struct scribe_limits
     compressor_init(&scribe->compressor, file);
     fd_writer_init(&scribe->names, write_definitions, scribe);
     scribe->namer = namer_create(&scribe->names);
-    scribe->definitions = xchecked(open_memstream(&scribe->definitions_text, &scribe->definitions_size));
     if (thread_start(&scribe->thread, THREAD_STACK_FOR_NAMES, run, scribe) != 0)
         out_of_memory();
     return scribe;
@@ -205,8 +195,6 @@ void scribe_destroy(struct scribe *scribe)
 {
     compressor_deinit(&scribe->compressor);
     namer_destroy(scribe->namer);
-    fclose(scribe->definitions);
-    free(scribe->definitions_text);
     free(scribe->new_addresses.items);
     free(scribe);
 }

@@ -13,8 +13,8 @@ struct scribe_limits {
     uint64_t file_size, queue_size;
 };
 
-/* Gets all the lines that name addresses so far, on the scribe's thread. */
-typedef void scribe_task(void *context, const char *definitions, size_t size);
+/* Runs on the scribe's thread. */
+typedef void scribe_task(void *context);
 
 struct scribe *scribe_create(const struct trace_file *file, struct scribe_limits limits);
 

@@ -96,7 +96,7 @@ static void record(char *script, enum trace_kind kind, uint64_t sample_interval,
     fd_writer_init(&journal->out, scribe_deliver, scribe);
     stamp_clock_init(&journal->clock);
     journal_begin(journal, &(struct journal_subject){kind, 1, "fuzz", "fuzz", true, sample_interval, open_nothing,
-                                                     keep_path, NULL, NULL});
+                                                     keep_path, NULL, NULL, NULL});
     struct raw_writer *raw = xcalloc(1, sizeof *raw);
     struct profile_writer *profile = profile_writer_create(
         &journal->out, scribe, (struct profile_settings){kind == TRACE_SUMMARY, sample_interval, no_module, NULL});

@@ -58,8 +58,9 @@ TEST(any_addresses_come_and_go_and_are_visited_in_order)
     enum { EACH = 20000, STEPS = 600000 };
     static const struct {
         uint64_t first, stride;
-    } families[] = {{0x555500000000, 48}, {POOL_ADDRESS_BIT | 0x555500000000, 3}, {0x7f0000000000, 65552},
-                    {0, 1},               {UINT64_MAX - EACH + 1, 1},             {1ULL << 47, 1ULL << 32}};
+    } families[] = {{0x555500000000, 48},       {POOL_ADDRESS_BIT | 0x555500000000, 3},
+                    {0x7f0000000000, 65552},    {0, 1},
+                    {UINT64_MAX - EACH + 1, 1}, {1ULL << 47, 1ULL << 32}};
     struct block_map *map = xcalloc(1, sizeof *map);
     bool *is_live = xcalloc(LENGTH_OF(families) * EACH, sizeof *is_live);
     uint64_t random = 1, count = 0;

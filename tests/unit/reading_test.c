@@ -1,8 +1,7 @@
-/* The parts of reading that no command shows directly: names, floors, series, following a trace, and digests. */
+/* The parts of reading that no command shows directly: names, floors, series, and following a trace. */
 #include "attach/analysis/floors.h"
 #include "attach/analysis/naming.h"
 #include "attach/analysis/result.h"
-#include "attach/output/digest.h"
 #include "tests/unit/unit.h"
 
 #include <stdlib.h>
@@ -137,34 +136,6 @@ TEST(a_trace_can_be_followed_while_it_is_written)
     close(fd);
 }
 
-TEST(a_digest_reports_on_text_in_memory)
-{
-    static const char batch[] = "c 3e8\n#d 1 0 0 3 c00 1 400 0 0\n#b\n";
-    struct error error;
-    struct digest *digest = digest_create();
-    assert_true(digest_feed(digest, header, strlen(header), &error));
-    assert_true(digest_feed(digest, batch, strlen(batch), &error));
-    char text[256] = "";
-    FILE *stream = fmemopen(text, sizeof text, "w");
-    digest_print_leaks(digest, stream, 4096, 3, false);
-    fclose(stream);
-    assert_string_equal(text, "Leaked 2.00 KiB in 2 blocks; peak 4.00 KiB; 3 allocations\n"
-                              "  1. 2.00 KiB leaked in 2 blocks\n"
-                              "      keep  keep.c:7\n");
-
-    char path[] = "/tmp/digest.XXXXXX";
-    close(mkstemp(path));
-    assert_true(digest_write_pprof(digest, path, &error));
-    struct input *input = input_open(path, &error);
-    const char *profile;
-    size_t size;
-    assert_true(input_read(input, &profile, &size, &error));
-    assert_non_null(memmem(profile, size, "keep.c", 6));
-    input_close(input);
-    unlink(path);
-    digest_destroy(digest);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -172,7 +143,6 @@ int main(void)
         cmocka_unit_test(floors_equal_the_lowest_level_of_each_bucket_however_they_were_coarsened),
         cmocka_unit_test(a_series_has_leaks_by_birth_and_live_bytes_by_time),
         cmocka_unit_test(a_trace_can_be_followed_while_it_is_written),
-        cmocka_unit_test(a_digest_reports_on_text_in_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

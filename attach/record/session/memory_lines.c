@@ -17,10 +17,17 @@ void memory_lines_deinit(struct memory_lines *lines)
     child_growth_deinit(&lines->children);
 }
 
+static void write_reading(struct memory_lines *lines, const char *tag, enum memory_reading reading, uint64_t bytes)
+{
+    trace_write_number(&lines->journal->out, tag, bytes);
+    if (lines->snapshots)
+        snapshots_note_reading(lines->snapshots, reading, bytes);
+}
+
 static void write_children_bytes(struct memory_lines *lines, uint64_t bytes)
 {
     if (bytes != lines->children_bytes)
-        trace_write_number(&lines->journal->out, TAG_CHILD_GROWTH, bytes);
+        write_reading(lines, TAG_CHILD_GROWTH, READING_CHILDREN, bytes);
     lines->children_bytes = bytes;
 }
 
@@ -55,5 +62,5 @@ void memory_lines_write_edge(struct memory_lines *lines)
     uint64_t bytes;
     write_children(lines, true);
     if (glibc_arenas_measure_free(&lines->arenas, is_quiet, lines->journal, &bytes))
-        trace_write_number(&lines->journal->out, TAG_FREE_MEMORY, bytes);
+        write_reading(lines, TAG_FREE_MEMORY, READING_FREE_MEMORY, bytes);
 }

@@ -3,10 +3,12 @@
 
 #include "attach/process/glibc_arenas.h"
 #include "attach/record/session/child_growth.h"
+#include "attach/record/snapshots.h"
 #include "track/journal.h"
 
 struct memory_lines {
     struct journal *journal;
+    struct snapshots *snapshots; /* Optional. They get the readings too. */
     struct glibc_arenas arenas;
     _Atomic size_t *large_children;
     struct child_growth children;

@@ -128,9 +128,8 @@ static bool warn_of_children(struct session *session, struct tracing *tracing)
     return true;
 }
 
-static void notice_written_mark(void *context, const char *definitions, size_t size)
+static void notice_written_mark(void *context)
 {
-    (void)definitions, (void)size;
     struct session *session = context;
     session->unwritten_marks--;
     eventfd_write(session->context->changes, 1);
