@@ -27,18 +27,11 @@ enum metric metric_find(const char *option)
 void figures_set_variances(struct figures *figures, uint64_t sample_interval, struct figure_variances variances)
 {
     double interval = (double)sample_interval;
-    /* Summaries do not say which frees were missed, so those are taken to be of the usual weight. */
-    double per_block = variances.allocated.count / fmax((double)figures->of[METRIC_ALLOCATIONS], 1);
     double values[METRIC_COUNT] = {
-        [METRIC_ALLOCATIONS] = variances.allocated.count,
-        [METRIC_BYTES] = variances.allocated.bytes * interval,
-        [METRIC_PEAK] = variances.peak.bytes * interval,
-        [METRIC_LEAKED_ALLOCATIONS] = variances.leaked.count,
-        [METRIC_LEAKED] = variances.leaked.bytes * interval,
-        [METRIC_GROWTH] = variances.growth.bytes * interval,
+        [METRIC_ALLOCATIONS] = variances.allocated.count,    [METRIC_BYTES] = variances.allocated.bytes * interval,
+        [METRIC_PEAK] = variances.peak.bytes * interval,     [METRIC_LEAKED_ALLOCATIONS] = variances.leaked.count,
+        [METRIC_LEAKED] = variances.leaked.bytes * interval, [METRIC_GROWTH] = variances.growth.bytes * interval,
         [METRIC_LIVE] = variances.live.bytes * interval,
-        [METRIC_MISSED_FREES] = (double)figures->of[METRIC_MISSED_FREES] * per_block,
-        [METRIC_OTHER_THREAD_FREES] = (double)figures->of[METRIC_OTHER_THREAD_FREES] * per_block,
     };
     for (size_t i = 0; i < METRIC_COUNT; i++)
         figures->variance[i] = (float)fmin(fmax(values[i], 0), 0x1p120);
@@ -77,19 +70,29 @@ struct figures figures_undo_change(const struct figures *before, const struct fi
     return shift(*change, before, -1);
 }
 
+static double variance_of(const struct figures *figures, enum metric metric)
+{
+    if (metric != METRIC_MISSED_FREES && metric != METRIC_OTHER_THREAD_FREES)
+        return figures->variance[metric];
+    /* A summary does not say which blocks these were, so they are taken to be like the others. */
+    double per_block = figures->variance[METRIC_ALLOCATIONS] / fmax((double)figures->of[METRIC_ALLOCATIONS], 1);
+    return fabs((double)figures->of[metric]) * fmin(per_block, figures->sample_interval);
+}
+
 /*
- * The variance of few samples is itself too small when there happen to be too few, and is 0 when there are none. So
- * this is the wider side of the score interval for a Poisson count, whose unit is the most that one sample can add.
+ * With many samples this is 2.2 standard errors, a little more than the usual 1.96 since their sum is skewed. With few,
+ * the variance is itself too small just when the estimate is, and with none it is 0. So the margin has the form of the
+ * score interval for a Poisson count, whose unit is the most that one sample can add. No sample then gives 3.84 units.
  */
 int64_t figures_error(const struct figures *figures, enum metric metric)
 {
     enum { SMALLEST_BLOCK = 8 };
-    double interval = figures->sample_interval, variance = figures->variance[metric], z_squared = 1.96 * 1.96;
+    double interval = figures->sample_interval, variance = variance_of(figures, metric);
     if (interval == 0 || metric == METRIC_TEMPORARY)
         return 0;
     double unit = metrics[metric].is_bytes ? interval : weight_factor(SMALLEST_BLOCK, (uint64_t)interval) - 1;
     /* The highest of many estimates is too high. There is about one for each time that the heap turned over. */
-    if (metric == METRIC_PEAK)
-        z_squared += 2 * log(fmax(figures->variance[METRIC_BYTES] / (variance + unit * unit), 1));
-    return llround(fmin(z_squared * unit / 2 + sqrt(z_squared * (variance + z_squared * unit * unit / 4)), 0x1p60));
+    double estimates = metric == METRIC_PEAK ? figures->variance[METRIC_BYTES] / (variance + unit * unit) : 1;
+    double for_peak = 2 * log(fmax(estimates, 1)), half_floor = (1.96 * 1.96 + for_peak) * unit / 2;
+    return llround(fmin(half_floor + sqrt((2.2 * 2.2 + for_peak) * variance + half_floor * half_floor), 0x1p60));
 }

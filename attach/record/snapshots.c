@@ -56,9 +56,7 @@ char *snapshots_destroy(struct snapshots *snapshots)
         free(snapshots->warnings[i]);
         free(snapshots->snapshot.warnings[i]);
     }
-    free(snapshots->snapshot.heap.addresses.items);
-    free(snapshots->snapshot.heap.nodes.items);
-    free(snapshots->snapshot.heap.stacks.items);
+    heap_snapshot_deinit(&snapshots->snapshot.heap);
     snapshot_names_deinit(&snapshots->names);
     free(snapshots->stem);
     free(snapshots);

@@ -5,6 +5,8 @@
 #include "attach/write/changes.h"
 #include "attach/write/namer.h"
 
+#include <stdlib.h>
+
 /* Addresses and nodes are numbered from 1, as in the trace. */
 struct written_node {
     uint32_t address, parent;
@@ -31,3 +33,10 @@ struct heap_snapshot {
     stack_totals_list stacks;
     struct live_heap peak;
 };
+
+static inline void heap_snapshot_deinit(struct heap_snapshot *snapshot)
+{
+    free(snapshot->addresses.items);
+    free(snapshot->nodes.items);
+    free(snapshot->stacks.items);
+}

@@ -198,8 +198,8 @@ def test_sampled_figures_come_with_their_error():
         recording.allocate("leak main", 16, weight=256)
     totals = report_json(recording.save())["totals"]
     assert (totals["leaked_bytes"], totals["allocations"]) == (409600, 25600)
-    assert totals["error"]["leaked_bytes"] == pytest.approx(4096 * (1.92 + 1.96 * (100 + 0.96) ** 0.5), rel=0.01)
-    assert "~400 KiB ± 86" in heapattach("report", "trace").stdout
+    assert totals["error"]["leaked_bytes"] == pytest.approx(4096 * (1.92 + 2.2 * 100 ** 0.5), rel=0.01)
+    assert "~400 KiB ± 95.8" in heapattach("report", "trace").stdout
 
 
 def test_missed_frees_make_a_leak_unsure():

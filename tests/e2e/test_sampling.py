@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import heapattach, report_json, run, wait_until
-from recording import attach, figure, leaked, order, record, start_service
+from recording import attach, figure, leaked, order, program, record, start_service
 
 KINDS = pytest.mark.parametrize("kind", [[], ["--summary"], ["--raw"]], ids=["profile", "summary", "raw"])
 
@@ -93,3 +93,42 @@ def test_snapshots_of_the_live_heap_open_in_pprof(service, options):
     heapattach("--detach", service.pid)
     assert leaked(trace) == 20
     assert all(re.fullmatch(r"t\.(zst|\d{6}\.pb\.gz)", file.name) for file in Path().iterdir())
+
+
+def run_sizes(pattern, count, *options):
+    """Returns the closing text, and the report."""
+    closing = heapattach("run", "--force", "-o", "t", *options, "--", program("sizes.c"), pattern, count).stderr
+    return closing, report_json("t")
+
+
+@KINDS
+def test_samples_are_never_called_temporary(kind):
+    totals = run_sizes("overlap", 200000, "--sample", "4k", *kind)[1]["totals"]
+    assert totals["allocations"] > 100000 and totals["temporary"] == 0
+
+
+@KINDS
+def test_the_margin_holds_for_small_leaks_among_large_blocks(kind):
+    totals = run_sizes("mix", 100000, "--sample", "16k", *kind)[1]["totals"]
+    # 371 samples are expected, which makes a standard error of 5%. Three margins are more than six of those.
+    for key, truth in ("leaked_bytes", 95000 * 64), ("leaked_allocations", 95000):
+        assert 0.08 * truth < totals["error"][key] < 0.25 * truth
+        assert abs(totals[key] - truth) < 3 * totals["error"][key]
+
+
+@pytest.mark.parametrize("kind", [[], ["--summary"]], ids=str)
+def test_the_closing_summary_gives_the_margins_and_the_note_of_the_report(kind):
+    closing = run_sizes("mix", 100000, "--sample", "16k", *kind)[0]
+    report = heapattach("report", "t").stdout
+    estimates = re.findall(r"~[\d.,]+(?: \w*B)? ± [\d.,]+(?: \w*B)?", closing)
+    assert len(estimates) >= 4 and all(estimate in report for estimate in estimates)
+    assert "figures are estimates" in closing
+
+
+def test_a_summary_without_variances_gets_a_wider_margin():
+    exact = run_sizes("mix", 100000, "--sample", "16k", "--summary")[1]["totals"]
+    lines = Path("t").read_text().splitlines()
+    Path("t").write_text("".join(" ".join(line.split(" ")[:10 if line[:2] == "#d" else None]) + "\n" for line in lines))
+    safe = report_json("t")["totals"]
+    assert figures_of(safe) == figures_of(exact) and safe["error"] != exact["error"]
+    assert all(safe["error"][key] >= margin for key, margin in exact["error"].items() if key != "peak_bytes")
