@@ -13,6 +13,8 @@ enum {
     /* glibc rounds only its largest blocks, to pages. Other allocators have size classes up to a quarter apart. */
     GLIBC_ROUNDING_SHARE = 32,
     SIZE_CLASS_SHARE = 4,
+    /* Threads keep memory apart, and sizes do not fit each other's holes, so many blocks can leave twice their size. */
+    MOST_WASTE_PER_BLOCK = 256 << 10,
     /* A rise of less than this share of a spike is not that spike's memory, which must have been given back. */
     LEAST_SHARE_OF_SPIKE = 8,
 };
@@ -56,12 +58,18 @@ void accounting_open_window(struct accounting *accounting, struct heap_level lev
     accounting->children_rise = 0;
 }
 
+/* A share of some bytes, but no more than so many blocks can waste. */
+static int64_t waste(int64_t bytes, int64_t blocks, int64_t share)
+{
+    return MAX(MIN(bytes / share, MIN(MAX(blocks, 0), INT32_MAX) * MOST_WASTE_PER_BLOCK), 0);
+}
+
 /* The most memory that the blocks can take, beyond those at the window's start. */
 static int64_t heap_growth(const struct accounting *accounting, struct heap_level level)
 {
     int64_t bytes = level.bytes - accounting->start_level.bytes;
     int64_t blocks = MIN(MAX(level.blocks - accounting->start_level.blocks, 0), TRACE_MAX_BYTES);
-    return bytes + MAX(bytes, 0) / (accounting->is_glibc ? GLIBC_ROUNDING_SHARE : SIZE_CLASS_SHARE) +
+    return bytes + waste(bytes, level.blocks, accounting->is_glibc ? GLIBC_ROUNDING_SHARE : SIZE_CLASS_SHARE) +
            blocks * MOST_OVERHEAD_PER_BLOCK;
 }
 
@@ -69,12 +77,12 @@ static void settle(struct accounting *accounting, struct accounting_step step)
 {
     int64_t change = step.rise - accounting->rise, held = accounting->allocator;
     if (change < 0) {
-        /* What the allocator keeps is taken to go first, which errs towards a warning. */
-        held = MIN(held, MAX(held + change, step.heap));
-        held = MIN(held, MAX(step.rise, 0));
+        /* The allocator's part is taken to fall first, and one that gives most of it back at once to keep nothing. */
+        bool is_sudden = -change > held / 2;
+        held = MAX(is_sudden ? MIN(held + change, step.heap) : held + change, 0);
     } else {
-        bool follows_spike = change >= (step.peak - held) / LEAST_SHARE_OF_SPIKE;
-        held = MAX(held, MIN(held + change, follows_spike ? step.peak : step.heap));
+        bool follows_spike = change >= (step.peak_bytes - held) / LEAST_SHARE_OF_SPIKE;
+        held = MAX(held, MIN(held + change, follows_spike ? step.most_kept : step.heap));
     }
     accounting->rise = step.rise;
     accounting->allocator = held;
@@ -83,12 +91,18 @@ static void settle(struct accounting *accounting, struct accounting_step step)
 
 void accounting_end_tick(struct accounting *accounting, struct heap_level level, struct heap_level peak)
 {
-    int64_t heap = heap_growth(accounting, level);
-    struct accounting_step step = {accounting->anonymous - accounting->start_anonymous, heap,
-                                   MAX(heap_growth(accounting, peak), heap)};
+    int64_t heap = heap_growth(accounting, level), highest = MAX(heap_growth(accounting, peak), heap);
+    struct accounting_step step = {
+        .rise = accounting->anonymous - accounting->start_anonymous,
+        .heap = heap,
+        .peak = highest,
+        .most_kept = highest + waste(highest - heap, peak.blocks, 1),
+        .peak_bytes = peak.bytes - accounting->start_level.bytes,
+    };
     /* A reading can run ahead of the events that caused it, so each tick is settled once the next is known. */
     struct accounting_step previous = accounting->pending;
     previous.peak = MAX(previous.peak, step.peak);
+    previous.most_kept = MAX(previous.most_kept, step.most_kept);
     settle(accounting, previous);
     accounting->pending = step;
 }
@@ -100,7 +114,8 @@ struct memory_account accounting_result(const struct accounting *accounting)
     struct accounting last = *accounting;
     settle(&last, last.pending);
     int64_t rise = last.rise, heap = last.pending.heap, kept = MAX(last.allocator - heap, 0);
-    if (last.has_start_free_memory && last.has_free_memory)
+    bool is_measured = last.has_start_free_memory && last.has_free_memory;
+    if (is_measured)
         kept = last.free_memory - last.start_free_memory;
     /* Free memory that has dwindled was handed out again. Where no recorded block took it, an unseen one did. */
     int64_t unexplained = MAX(rise - heap - kept, 0);
@@ -109,6 +124,7 @@ struct memory_account accounting_result(const struct accounting *accounting)
         .rise = rise,
         .heap = MAX(MIN(heap, rise - MAX(kept, 0) - unexplained), 0),
         .kept = MAX(MIN(kept, rise - unexplained), 0),
+        .inferred_kept = is_measured ? 0 : MAX(MIN(kept, rise), 0),
         .unexplained = unexplained,
         .highest_unexplained = MAX(last.highest_unexplained, unexplained),
         .children = last.children_rise,
@@ -121,6 +137,7 @@ void memory_account_add(struct memory_account *sum, const struct memory_account 
     sum->rise += account->rise;
     sum->heap += account->heap;
     sum->kept += account->kept;
+    sum->inferred_kept += account->inferred_kept;
     sum->unexplained += account->unexplained;
     sum->highest_unexplained += account->highest_unexplained;
     sum->children += account->children;

@@ -15,8 +15,8 @@ struct heap_level {
 struct memory_account {
     size_t process_count; /* Of those that have readings, or whose traces lie outside the window. */
     int64_t rise;
-    int64_t heap; /* With the allocator's overhead. */
-    int64_t kept;
+    int64_t heap;                /* With the allocator's overhead. */
+    int64_t kept, inferred_kept; /* The second is the part of the first that was not measured. */
     int64_t unexplained, highest_unexplained;
     int64_t children; /* The most by which descendants that were not recorded grew together. */
 };
@@ -36,8 +36,11 @@ struct accounting {
     /* Counted from the window's start. `allocator` is the part of `rise` that the allocator is taken to hold. */
     int64_t rise, allocator, highest_unexplained;
     struct accounting_step {
-        int64_t rise, heap, peak;
-    } pending; /* The tick that ended last. */
+        int64_t rise;
+        int64_t heap, peak; /* With the allocator's overhead. */
+        int64_t most_kept;  /* What the allocator may hold after that peak, live blocks included. */
+        int64_t peak_bytes; /* As asked for. */
+    } pending;              /* The tick that ended last. */
 };
 
 /* Call accounting_note_events() first, if there were any since the last call. */

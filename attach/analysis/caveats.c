@@ -171,6 +171,11 @@ static void add_other_growth(caveat_list *caveats, const struct result *result, 
         add(caveats, path, CAVEAT_OTHER_GROWTH,
             xasprintf("%s of the process's growth is unexplained, and may be a leak that the trace does not show; %s",
                       units_size((uint64_t)memory->unexplained).text, advise_on_unexplained(result)));
+    if (result_notable_bytes(result, memory->inferred_kept))
+        add(caveats, path, CAVEAT_NOTE,
+            xasprintf("%s of the process's growth fits memory that the allocator keeps, but that was not measured; "
+                      "`check --max-rss-growth` bounds all growth",
+                      units_size((uint64_t)memory->inferred_kept).text));
     if (memory_account_beyond_noise(memory, memory->children))
         add(caveats, path, CAVEAT_OTHER_GROWTH,
             xasprintf("child processes that were not recorded grew by up to %s; record again with --children",

@@ -7,12 +7,18 @@ import pytest
 
 from harness import heapattach, report_json, run, wait_until
 from recording import has_ended, is_recorded, paths, pid_of
-from services import QUERY, SERVICES, children_of, nginx_master, postgres_master, site, survives_cycles, under_load
+from services import (QUERY, SERVICES, SOUND_SERVICES, children_of, nginx_master, passes_the_gate, postgres_master, site,
+                      survives_cycles, under_load)
 
 
 @pytest.mark.parametrize("name", SERVICES)
 def test_a_service_under_load_is_recorded_again_and_again(name):
     survives_cycles(name, 2)
+
+
+@pytest.mark.parametrize("name", SOUND_SERVICES)
+def test_a_sound_service_passes_the_gate(name):
+    passes_the_gate(name)
 
 
 def test_nginx_reloaded_while_recorded_gives_a_complete_trace_for_each_process():

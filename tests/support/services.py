@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import itertools
+import json
 import os
 import signal
 import socket
@@ -12,8 +13,8 @@ import time
 from pathlib import Path
 
 from borrowing import AS_NOBODY, IS_ROOT, public_folder
-from harness import TARGETS, TIMEOUT, Target, heapattach, report_json, run, wait_until
-from recording import attach, has_channel
+from harness import TARGETS, TIMEOUT, Target, compile_target, heapattach, report_json, run, wait_until
+from recording import attach, has_channel, paths
 
 UNPRIVILEGED = AS_NOBODY if IS_ROOT else []
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -203,3 +204,47 @@ def survives_cycles(name, count):
                 assert any(function in (frame["function"] or "") for stack in report["stacks"]
                            for frame in stack["frames"])
             await_request()
+
+
+def redis_under_load(site):
+    pid, _ = redis(site)
+
+    def load():
+        run("redis-benchmark", "-s", site.socket, "-n", 20000, "-c", 20, "-P", 8, "-r", 1000, "-d", 200, "-t",
+            "set,get,incr,lpush,lpop,hset", "--csv")
+    return pid, load
+
+
+def repeated(start, times):
+    def start_repeating(site):
+        pid, request = start(site)
+        return pid, lambda: [request() for _ in range(times)]
+    return start_repeating
+
+
+def cpp_service(site):
+    server = site.start(compile_target("session_store.cpp"))
+    server.expect("ready")
+    return server.pid, lambda: server.ask(20000)
+
+
+# Each gives the process to record and a load, after which a sound service holds no more than before it.
+SOUND_SERVICES = {"redis": (redis_under_load, []), "nginx-worker": (repeated(nginx, 1000), []),
+                  "nginx": (repeated(lambda site: nginx_master(site, 2), 1000), ["--children"]),
+                  "postgres": (repeated(postgres, 30), []), "c++": (cpp_service, [])}
+
+
+def passes_the_gate(name):
+    """Follows the manual's recipe on a service that has just started."""
+    start, options = SOUND_SERVICES[name]
+    with site() as place:
+        pid, load = start(place)
+        heapattach("--force", "-o", "api.zst", *options, pid)
+        load()
+        heapattach("--mark", "warm", pid)
+        load()
+        load()
+        traces = paths(heapattach("--detach", pid))
+        verdict = heapattach("check", "--json", "--since", "warm", "--max-growth", "1M", *traces, status=None).stdout
+        assert json.loads(verdict)["passed"], verdict
+        return json.loads(verdict)["rss"]

@@ -1,0 +1,190 @@
+"""Growth that no hook sees never passes as no leak, and a sound process still passes."""
+
+import json
+import os
+import resource
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from borrowing import ready
+from harness import COMMAND, compile_target, heapattach, report_json, run
+from recording import attach, order, paths, preloading
+from tracegen import small_recording
+
+MIB = 1 << 20
+ALLOCATORS = {"glibc": "", "jemalloc": "libjemalloc.so.2", "tcmalloc": "libtcmalloc_minimal.so.4"}
+
+
+def program(*flags):
+    return compile_target("growing_service.c", *flags)
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path_factory.getbasetemp()))
+
+
+@pytest.fixture
+def record(spawn):
+    """The traces of the manual's recipe, with these requests as the load."""
+    def record(*load, warm_up=("idle 0",), options=(), **environment):
+        service = ready(spawn(program(), env={**os.environ, **environment}))
+        attach(service.pid, *options)
+        order(service, *warm_up)
+        heapattach("--mark", "warm", service.pid)
+        order(service, *load)
+        return paths(heapattach("--detach", service.pid))
+    return record
+
+
+def gate(traces, *arguments, status):
+    return heapattach("check", "--since", "warm", *(arguments or ["--max-growth", "1M"]), *traces, status=status).stdout
+
+
+def memory(trace):
+    return report_json(trace, "--since", "warm")["rss"]
+
+
+@pytest.mark.parametrize("options", [[], ["--summary"], ["--raw"], ["--sample", "16k"]], ids=str)
+@pytest.mark.parametrize("way", ["pointer", "mmap", "sbrk", "spikes"])
+def test_growth_that_no_hook_sees_gets_no_verdict(record, way, options):
+    traces = record("malloc 200", f"{way} 8192", options=options)
+    assert "unexplained" in gate(traces, status=4)
+    assert memory(*traces)["unexplained_bytes"] == pytest.approx(8 * MIB, rel=0.15)
+    report = heapattach("report", "--since", "warm", *traces).stdout
+    assert "unexplained" in report.splitlines()[0] and "--mmap" in report.splitlines()[0]
+    assert "Nothing leaked" not in report
+    gate(traces, "--max-growth", "1M", "--heap-only", status=0)
+    gate(traces, "--max-growth", "16M", status=0)
+    assert "rss-growth is +" in gate(traces, "--max-rss-growth", "4M", status=1)
+    gate(traces, "--max-rss-growth", "16M", status=0)
+
+
+def test_every_limit_is_in_doubt(record):
+    traces = record("mmap 8192")
+    for limit in "--max-leaked", "--max-peak", "--max-allocations":
+        gate(traces, limit, "500000", status=4)
+    gate(traces, "--max-growth", "1M", "--match", "serve", status=4)
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+@pytest.mark.parametrize("way", ["pointer", "mmap", "spikes"])
+def test_it_is_noticed_under_every_allocator(record, allocator, way):
+    gate(record(f"{way} 8192", LD_PRELOAD=ALLOCATORS[allocator]), status=4)
+
+
+def test_a_recorded_leak_fails_and_leaves_nothing_unexplained(record):
+    traces = record("malloc 8192", "tiny 300000")
+    assert "unexplained" not in gate(traces, status=1)
+    assert memory(*traces)["unexplained_bytes"] < MIB / 4
+    gate(traces, "--max-growth", "8500k", status=0)
+    gate(traces, "--max-growth", "1", "--match", "by_tiny_blocks", status=1)
+    gate(traces, "--max-growth", "300000", "--match", "by_tiny_blocks", status=0)
+
+
+@pytest.mark.parametrize("allocator, way", [*((name, "fragment") for name in ALLOCATORS), ("glibc", "arenas")])
+def test_freed_memory_that_the_allocator_keeps_is_no_leak(record, allocator, way):
+    traces = record(f"{way} 65536", LD_PRELOAD=ALLOCATORS[allocator])
+    gate(traces, status=0)
+    account = memory(*traces)
+    assert account["allocator_kept_bytes"] == pytest.approx(account["anonymous_growth_bytes"], abs=MIB)
+    if allocator == "glibc":
+        assert account["allocator_kept_bytes"] > 60 * MIB
+        gate(traces, "--max-rss-growth", "1M", status=1)
+
+
+@pytest.mark.parametrize("warm_up, load", [(["fragment 32768"], []), ([], ["fragment 32768"])])
+def test_an_unseen_leak_into_kept_memory_gets_no_verdict(record, warm_up, load):
+    gate(record(*load, "pointer 8192", warm_up=warm_up), status=4)
+
+
+def test_growth_before_the_window_does_not_count(record):
+    gate(record("idle 0", warm_up=["mmap 8192", "pointer 8192", "lasting-child 8192"]), status=0)
+
+
+def test_a_baseline_that_grew_alike_lets_it_pass(record):
+    [main], [alike], [worse] = record("mmap 8192"), record("mmap 8192"), record("mmap 16384")
+    for limit, status in ("--max-growth", 4), ("--max-rss-growth", 1):
+        gate([alike], limit, "1M", "--baseline", main, status=0)
+        gate([worse], limit, "1M", "--baseline", main, status=status)
+
+
+def test_recorded_mappings_explain_their_growth(record):
+    traces = record("mmap 8192", options=["--mmap"])
+    assert "report --mmap" in gate(traces, status=4)
+    assert "unexplained" not in gate(traces, "--mmap", "--max-growth", "9M", status=0)
+
+
+def test_a_trace_without_mappings_gives_the_true_cause(record):
+    assert "needs --mmap" in heapattach("report", "--mmap", *record("idle 0")).stdout
+    assert "made no mapping" in heapattach("report", "--mmap", *record("idle 0", options=["--mmap"])).stdout
+
+
+def test_a_brief_program_is_measured_before_it_exits():
+    heapattach("run", "-o", "run", "--", program(), "mmap", 4096)
+    run(program(), "mmap", 4096, env=preloading("alone"))
+    heapattach("run", "-o", "sound", "--", program(), "fragment", 4096)
+    for trace, status in ("run", 4), ("alone", 4), ("sound", 0):
+        heapattach("check", "--max-leaked", "1M", trace, status=status)
+
+
+def test_a_trace_without_readings_cannot_bound_the_process():
+    trace = small_recording().save()
+    assert "anonymous memory" in heapattach("check", "--max-rss-growth", "1G", trace, status=4).stdout
+
+
+@pytest.mark.parametrize("way", ["brief-child", "lasting-child", "program"])
+def test_a_child_that_leaks_never_passes(record, way):
+    traces = record(f"{way} 40000")
+    assert "--children" in gate(traces, "--max-growth", "1M", "--junit", "junit.xml", status=4)
+    assert "--children" in ElementTree.parse("junit.xml").find(".//error").get("message")
+    gate(traces, "--max-growth", "1M", "--heap-only", status=0)
+    gate(record(f"{way} 40000", options=["--children"]), status=(1, 4))
+
+
+def test_a_program_behind_a_wrapper_needs_children():
+    command = ["--", "timeout", "60", program(), "malloc"]
+    heapattach("run", "-o", "wrapper", *command, 40000)
+    assert "--children" in heapattach("check", "--max-leaked", "1M", "wrapper", status=4).stdout
+    for kib, status in (40000, 1), (1, 0):
+        heapattach("run", "--children", "-o", f"{kib}.%p", *command, kib)
+        heapattach("check", "--max-leaked", "1M", *Path().glob(f"{kib}.*"), status=status)
+
+
+def test_brief_small_helper_commands_spoil_nothing(record):
+    traces = record("helpers 1", "helpers 30")
+    gate(traces, "--max-growth", "1M", "--junit", "junit.xml", status=0)
+    assert "--children" in ElementTree.parse("junit.xml").find(".//system-out").text
+
+
+def test_children_from_after_a_mark_or_gone_before_it_fit_its_window(record):
+    traces = record("lasting-child 100", warm_up=["brief-child 8192"], options=["--children"])
+    assert len(traces) == 3
+    verdict = json.loads(gate(traces, "--max-growth", "1M", "--json", status=0))
+    assert verdict["totals"]["growth_bytes"] == 100 * 1024
+
+
+def test_descendants_that_could_not_be_recorded_are_in_the_trace(record, monkeypatch):
+    static = str(program("-static"))
+    traces = record("program 40000", options=["--children"], WORKER=static)
+    assert "could not be recorded" in gate(traces, "--max-growth", "1G", "--heap-only", status=4)
+    monkeypatch.setenv("WORKER", static)
+    heapattach("run", "--children", "-o", "run", "--", program(), "program", 40000)
+    assert "could not be recorded" in heapattach("check", "--max-leaked", "1G", "run", status=4).stdout
+
+
+@pytest.mark.parametrize("limit, most, fits", [
+    (resource.RLIMIT_AS, 3 << 30, True), (resource.RLIMIT_AS, 600 * MIB, False), (resource.RLIMIT_NOFILE, 200, False)])
+def test_a_recorder_at_its_own_limits_ends_with_whole_traces(spawn, limit, most, fits):
+    if limit == resource.RLIMIT_AS and "asan" in run("nm", "-D", COMMAND).stdout:
+        limit, most = resource.RLIMIT_NOFILE, 2000 if fits else 200  # The sanitizer reserves terabytes.
+    service = ready(spawn(program()))
+    heapattach("--children", "-o", "t", service.pid, preexec_fn=lambda: resource.setrlimit(limit, (most, most)))
+    order(service, *["lasting-child 1"] * 60)
+    traces = paths(heapattach("--detach", service.pid, status=0 if fits else (0, 4)))
+    assert sorted(traces) == sorted(Path.cwd().iterdir())
+    report = report_json(*traces)
+    assert report["complete"] and report["totals"]["leaked_bytes"] == 1024 * (len(traces) - 1) > 0
+    assert (len(traces) == 61) == fits != ("could not be recorded" in str(report["warnings"]))
