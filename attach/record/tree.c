@@ -263,7 +263,7 @@ static void announce(struct process_tree *tree, struct tree_member *member)
 /* Also those that came and went unseen, as far as their parents' page faults give them away. */
 static size_t count_missed(const struct process_tree *tree)
 {
-    size_t large = tree->counts.large_children, known = tree->discovery.known_count;
+    size_t large = tree->counts.large_children, known = discovery_count_gone(&tree->discovery, tree->pid);
     for (size_t i = 0; i < tree->members.count; i++)
         large += session_large_children(tree->members.items[i].session);
     return tree->discovery.missed_count + (large > known ? large - known : 0);

@@ -168,7 +168,7 @@ def test_children_from_after_a_mark_or_gone_before_it_fit_its_window(record):
 
 def test_descendants_that_could_not_be_recorded_are_in_the_trace(record, monkeypatch):
     static = str(program("-static"))
-    traces = record("program 40000", options=["--children"], WORKER=static)
+    traces = record("lasting-child 1", "program 40000", options=["--children"], WORKER=static)
     assert "could not be recorded" in gate(traces, "--max-growth", "1G", "--heap-only", status=4)
     monkeypatch.setenv("WORKER", static)
     heapattach("run", "--children", "-o", "run", "--", program(), "program", 40000)

@@ -7,8 +7,8 @@ import pytest
 
 from harness import heapattach, report_json, run, wait_until
 from recording import has_ended, is_recorded, paths, pid_of
-from services import (QUERY, SERVICES, SOUND_SERVICES, children_of, nginx_master, passes_the_gate, postgres_master, site,
-                      survives_cycles, under_load)
+from services import (QUERY, SERVICES, SOUND_SERVICES, children_of, nginx_master, passes_the_gate, postgres_master,
+                      site, survives_cycles, under_load)
 
 
 @pytest.mark.parametrize("name", SERVICES)

@@ -187,13 +187,18 @@ static enum standing decide(const struct discovery_pass *pass, pid_t pid, const 
     return SIGHTED_AND_TRIED;
 }
 
+static bool read_stat(pid_t pid, struct task_stat *stat)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    return procfs_read_stat(AT_FDCWD, path, stat);
+}
+
 /* The sighting is 0 for a pid that is new. One that is not known to be a descendant must still be the same process. */
 static void consider(const struct discovery_pass *pass, pid_t pid, uint64_t sighting, bool is_descendant)
 {
-    char path[32];
     struct task_stat stat;
-    snprintf(path, sizeof path, "/proc/%d/stat", pid);
-    bool is_there = procfs_read_stat(AT_FDCWD, path, &stat) && (stat.state != 'Z' || is_descendant);
+    bool is_there = read_stat(pid, &stat) && (stat.state != 'Z' || is_descendant);
     bool is_same = is_there && stat.start_time == sighting >> STANDING_BITS;
     if (is_same || (is_there && is_descendant))
         note(pass->discovery, pid, stat.start_time,
@@ -253,6 +258,18 @@ void discovery_give_up(struct discovery *discovery)
             discovery->missed_count++;
         }
     }
+}
+
+size_t discovery_count_gone(const struct discovery *discovery, pid_t root)
+{
+    size_t count = discovery->known_count;
+    for (size_t i = 0; i < discovery->sightings.capacity && count; i++) {
+        const struct table_entry *entry = &discovery->sightings.entries[i];
+        struct task_stat stat;
+        count -= entry->key && (pid_t)entry->key != root && read_stat((pid_t)entry->key, &stat) &&
+                 stat.start_time == entry->value >> STANDING_BITS;
+    }
+    return count;
 }
 
 bool discovery_expects_more(const struct discovery *discovery)

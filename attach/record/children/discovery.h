@@ -46,5 +46,8 @@ void discovery_follow_exec(struct discovery *discovery, const process_list *reco
 /* Counts the programs that were still awaited as missed. */
 void discovery_give_up(struct discovery *discovery);
 
+/* How many of the descendants that were seen have gone since. */
+size_t discovery_count_gone(const struct discovery *discovery, pid_t root);
+
 /* Whether a process that has no session may still get one. */
 bool discovery_expects_more(const struct discovery *discovery);
