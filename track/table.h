@@ -1,5 +1,4 @@
-/* A hash table from nonzero 64-bit keys to 64-bit values, for the paths that every event takes. It never calls malloc.
- */
+/* A hash table from nonzero 64-bit keys to 64-bit values, for the path of every event. It never calls malloc. */
 #pragma once
 
 #include "track/system.h"

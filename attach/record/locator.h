@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attach/process/maps.h"
-#include "attach/write/namer.h"
+#include "attach/write/address_writer.h"
 
 struct locator {
     const struct process *process;

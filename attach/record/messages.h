@@ -1,7 +1,7 @@
 /* What a recorder tells its user. The errors of attaching come with their own words. */
 #pragma once
 
-#include "attach/record/tracing.h"
+#include "attach/record/live_trace.h"
 
 #include <stdio.h>
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "attach/record/control/reply.h"
+#include "attach/record/live_trace.h"
 #include "attach/record/options.h"
-#include "attach/record/tracing.h"
 
 /* Block the signals that you want to handle first, since this starts threads. */
 struct recorder *recorder_create(const struct recording_options *options, struct error *error);

@@ -4,7 +4,7 @@
 
 struct change_entry {
     struct change_origin origin;
-    uint64_t peak_number; /* When this lags, the peak has risen since, and `after_peak` belongs before it. */
+    uint64_t peak_number; /* As of the last change. If there was a new peak since, `after_peak` came before it. */
     struct block_sums before_peak, after_peak;
 };
 

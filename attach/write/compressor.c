@@ -3,17 +3,19 @@
 #include "track/fd_writer.h"
 
 enum {
+    /* With this much text waiting, compression is as quick as it can be, until little is left. */
     HURRY_FROM = 32 << 20,
     HURRY_UNTIL = 1 << 20,
-    /* The effort is reconsidered after this much text. Below the ratio, looking harder for matches finds no more. */
+    /* The effort is chosen anew after this much text. */
     PERIOD = 2 << 20,
     FIRST_PERIOD = 128 << 10,
+    /* Text that shrinks less than this is nearly random, and more effort would not help. */
     RANDOM_RATIO = 4,
     /* Text that takes this long to arrive gets more effort, for under a tenth of a processor. */
     SLOW_PERIOD_NS = 80 * NS_PER_MS,
 };
 
-/* A match shorter than a line saves nothing, and programs repeat themselves over long distances. */
+/* Matches shorter than a line save nothing, hence min_match. Programs repeat long sequences, hence the large window. */
 static const struct zstd_effort efforts[] = {
     /* A trace that stays short needs no more memory than this takes. */
     [EFFORT_FIRST] = {.level = 3, .min_match = 6, .window_log = 17, .table_log = 14},

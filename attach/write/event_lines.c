@@ -14,7 +14,7 @@ static int compare_descending(const void *left, const void *right)
 }
 
 /* Empties the table into a list, ended by a key of 0, and points each kind at its oldest age there. */
-static struct table_entry *deal_ages(struct table *counts, struct kinds *kinds)
+static struct table_entry *sort_ages(struct table *counts, struct kinds *kinds)
 {
     struct table_entry *ages = xcalloc(counts->count + 1, sizeof *ages);
     size_t count = 0;
@@ -42,14 +42,14 @@ ALWAYS_INLINE uint32_t take_age(struct table_entry *ages, struct kind *kind)
 void event_lines_write(struct event_lines *lines, struct kinds *kinds, struct fd_writer *writer)
 {
     enum { LINES_AT_ONCE = 256, MAX_LINE = 32 };
-    struct table_entry *ages = deal_ages(&lines->age_counts, kinds);
+    struct table_entry *ages = sort_ages(&lines->age_counts, kinds);
     struct kind *all = kinds->all.items;
     for (const struct held_line *next = lines->held, *end = next + lines->count; next < end;) {
         char *out = fd_writer_reserve(writer, LINES_AT_ONCE * MAX_LINE + MAX_SHORT_LINE);
         for (const struct held_line *stop = end - next > LINES_AT_ONCE ? next + LINES_AT_ONCE : end; next < stop;) {
             const struct held_line line = *next++;
             struct kind *kind = &all[line.kind];
-            out[0] = line.is_free ? TAG_FREE[0] : TAG_ALLOCATION[0];
+            out[0] = (char)(line.is_free ? TAG_FREE[0] : TAG_ALLOCATION[0]);
             out[1] = ' ';
             memcpy(out + 2, kind->number, sizeof kind->number);
             out += 2 + kind->number_length;

@@ -1,6 +1,7 @@
 /*
- * Writes a profile's + and - lines. Blocks of one kind are interchangeable, so the lines are held back and the ages of
- * each kind's frees are dealt out oldest first. In their true order, ages would make many a trace three times as large.
+ * Writes a profile's + and - lines. Blocks of one kind are interchangeable, so it does not matter which of a kind's
+ * frees in a tick gets which age. The lines are held back, and each kind's ages are written in falling order, which
+ * compresses up to three times better than their true order.
  */
 #pragma once
 
@@ -11,11 +12,11 @@ enum { MAX_HELD_LINES = 1 << 17 };
 
 /* All zeroes is an empty set. */
 struct event_lines {
-    struct table age_counts; /* By the kind's place above the age. */
+    struct table age_counts; /* The number of held frees for each key (kind's place << 32 | age). */
     size_t count;
     struct held_line {
         uint32_t kind;
-        uint32_t age : 29; /* Only of a free with flags, which keeps its own. */
+        uint32_t age : 29; /* Used only if there are flags: such a free keeps its true age. */
         uint32_t is_free : 1, flags : 2;
     } held[MAX_HELD_LINES];
 };

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "attach/base/memory.h"
+#include "attach/write/address_writer.h"
 #include "attach/write/changes.h"
-#include "attach/write/namer.h"
 
 #include <stdlib.h>
 

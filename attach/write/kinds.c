@@ -38,7 +38,8 @@ void kinds_sweep(struct kinds *kinds)
     for (size_t i = 0; i < kinds->all.count; i++)
         if (kinds->all.items[i].node && kinds->all.items[i].allocations == kinds->all.items[i].frees)
             drop(kinds, &kinds->all.items[i]);
-    /* Room for each stack to come back, or a program of very many stacks would have them defined over and over. */
+    /* The next sweep waits until every stack could have new kinds. Otherwise a program with very many stacks would have
+     * its kinds dropped and defined over and over. */
     kinds->next_sweep = 2 * (kinds->index.count + kinds->stacks.count);
 }
 

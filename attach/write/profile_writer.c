@@ -10,7 +10,7 @@
 struct profile_writer {
     struct sink sink;
     struct fd_writer *out;
-    struct scribe *scribe;
+    struct trace_output *output;
     struct profile_settings settings;
     uint64_t allocations, allocated_bytes;
     struct live_heap live, peak; /* The peak is that of the ticks that have ended. */
@@ -198,7 +198,7 @@ static void define_node(struct sink *sink, uint64_t ip, uint32_t parent)
         struct code_address located = {ip, writer->settings.find_module(writer->settings.context, ip)};
         ARRAY_PUSH(&writer->addresses, located);
         address->value = writer->addresses.count;
-        scribe_add_address(writer->scribe, located);
+        trace_output_add_address(writer->output, located);
     }
     struct written_node node = {(uint32_t)address->value, parent};
     ARRAY_PUSH(&writer->nodes, node);
@@ -236,14 +236,14 @@ static void end_tick(struct sink *sink)
     writer->tick++;
 }
 
-struct profile_writer *profile_writer_create(struct fd_writer *out, struct scribe *scribe,
+struct profile_writer *profile_writer_create(struct fd_writer *out, struct trace_output *output,
                                              struct profile_settings settings)
 {
     struct profile_writer *writer = xcalloc(1, sizeof *writer);
     writer->sink = (struct sink){settings.is_summary ? sum_events : write_events, define_node, change_modules,
                                  name_thread, end_tick};
     writer->out = out;
-    writer->scribe = scribe;
+    writer->output = output;
     writer->settings = settings;
     writer->ledger.sample_interval = writer->kinds.sample_interval = settings.sample_interval;
     writer->mappings = mappings_create(release_mapping, writer);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attach/write/heap_snapshot.h"
-#include "attach/write/scribe.h"
+#include "attach/write/trace_output.h"
 #include "track/sink.h"
 
 struct profile_settings {
@@ -22,7 +22,7 @@ struct tick_peaks {
     struct live_heap previous, present;
 };
 
-struct profile_writer *profile_writer_create(struct fd_writer *out, struct scribe *scribe,
+struct profile_writer *profile_writer_create(struct fd_writer *out, struct trace_output *output,
                                              struct profile_settings settings);
 void profile_writer_destroy(struct profile_writer *writer);
 

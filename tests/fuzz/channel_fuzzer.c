@@ -90,16 +90,16 @@ static void record(char *script, enum trace_kind kind, uint64_t sample_interval,
     channel->magic = CHANNEL_MAGIC;
     channel->state = CHANNEL_ON;
     channel->lifeline = 1;
-    struct scribe *scribe =
-        scribe_create(&(struct trace_file){.path = "-", .fd = fd}, (struct scribe_limits){UINT64_MAX, 1 << 20});
+    struct trace_output *output = trace_output_create(&(struct trace_file){.path = "-", .fd = fd},
+                                                      (struct trace_output_limits){UINT64_MAX, 1 << 20});
     struct journal *journal = xcalloc(1, sizeof *journal);
-    fd_writer_init(&journal->out, scribe_deliver, scribe);
+    fd_writer_init(&journal->out, trace_output_deliver, output);
     stamp_clock_init(&journal->clock);
     journal_begin(journal, &(struct journal_subject){kind, 1, "fuzz", "fuzz", true, sample_interval, open_nothing,
                                                      keep_path, NULL, NULL, NULL});
     struct raw_writer *raw = xcalloc(1, sizeof *raw);
     struct profile_writer *profile = profile_writer_create(
-        &journal->out, scribe, (struct profile_settings){kind == TRACE_SUMMARY, sample_interval, no_module, NULL});
+        &journal->out, output, (struct profile_settings){kind == TRACE_SUMMARY, sample_interval, no_module, NULL});
     if (kind == TRACE_RAW)
         raw_writer_init(raw, &journal->out, &journal->clock, "/fuzz");
     if (!journal_connect(journal, channel, kind == TRACE_RAW ? &raw->sink : profile_writer_sink(profile)))
@@ -108,8 +108,8 @@ static void record(char *script, enum trace_kind kind, uint64_t sample_interval,
 
     const char *failure = play(script, journal, channel);
     journal_end(journal, failure ? END_CUT : END_DETACHED, failure);
-    scribe_finish(scribe);
-    scribe_destroy(scribe);
+    trace_output_finish(output);
+    trace_output_destroy(output);
     profile_writer_destroy(profile);
     journal_deinit(journal);
     free(raw);

@@ -15,7 +15,7 @@ enum { TEST_STACKS = 6, FIRST_IP = 0x1000 };
 
 struct written_trace {
     int fd;
-    struct scribe *scribe;
+    struct trace_output *output;
     struct stamp_clock clock;
     struct profile_writer *profile;
     struct raw_writer raw;
@@ -40,9 +40,9 @@ static inline struct written_trace *written_trace_begin(enum trace_kind kind, ui
 {
     struct written_trace *trace = xcalloc(1, sizeof *trace);
     trace->fd = memfd_create("trace", 0);
-    trace->scribe =
-        scribe_create(&(struct trace_file){.path = "-", .fd = trace->fd}, (struct scribe_limits){UINT64_MAX, 1 << 30});
-    fd_writer_init(&trace->out, scribe_deliver, trace->scribe);
+    trace->output = trace_output_create(&(struct trace_file){.path = "-", .fd = trace->fd},
+                                        (struct trace_output_limits){UINT64_MAX, 1 << 30});
+    fd_writer_init(&trace->out, trace_output_deliver, trace->output);
     trace_write_header(&trace->out, &(struct trace_header){kind, 1, 1, "test", "test", true, sample_interval});
     fd_writer_flush(&trace->out);
     if (kind == TRACE_RAW) {
@@ -50,7 +50,7 @@ static inline struct written_trace *written_trace_begin(enum trace_kind kind, ui
         trace->sink = &trace->raw.sink;
     } else {
         trace->profile =
-            profile_writer_create(&trace->out, trace->scribe,
+            profile_writer_create(&trace->out, trace->output,
                                   (struct profile_settings){kind == TRACE_SUMMARY, sample_interval, no_module, NULL});
         trace->sink = profile_writer_sink(trace->profile);
     }
@@ -78,12 +78,12 @@ static inline void written_trace_end(struct written_trace *trace)
     written_trace_tick(trace, NULL);
     trace_write_end(&trace->out, END_DETACHED, NULL);
     fd_writer_flush(&trace->out);
-    assert_int_equal(scribe_finish(trace->scribe), 0);
+    assert_int_equal(trace_output_finish(trace->output), 0);
 }
 
 static inline void written_trace_destroy(struct written_trace *trace)
 {
-    scribe_destroy(trace->scribe);
+    trace_output_destroy(trace->output);
     if (trace->profile)
         profile_writer_destroy(trace->profile);
     close(trace->fd);

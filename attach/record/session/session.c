@@ -120,11 +120,11 @@ static bool has_had_children(const struct session *session)
 }
 
 /* Returns whether it did. */
-static bool warn_of_children(struct session *session, struct tracing *tracing)
+static bool warn_of_children(struct session *session, struct live_trace *trace)
 {
     if (session->context->options->settings.children || !has_had_children(session))
         return false;
-    tracing_warn(tracing, WARNING_CHILDREN, MESSAGE_CHILDREN_NOT_RECORDED);
+    live_trace_warn(trace, WARNING_CHILDREN, MESSAGE_CHILDREN_NOT_RECORDED);
     return true;
 }
 
@@ -136,16 +136,16 @@ static void notice_written_mark(void *context)
 }
 
 /* Returns the ending that was asked for, if any. */
-static struct ending serve_requests(struct session *session, struct tracing *tracing)
+static struct ending serve_requests(struct session *session, struct live_trace *trace)
 {
     pthread_mutex_lock(&session->lock);
     __typeof__(session->marks) marks = session->marks;
     session->marks = (__typeof__(marks)){0};
-    session->progress = tracing_progress(tracing);
+    session->progress = live_trace_progress(trace);
     struct ending ending = session->requested_ending;
     pthread_mutex_unlock(&session->lock);
     for (size_t i = 0; i < marks.count; i++) {
-        tracing_mark(tracing, marks.items[i], notice_written_mark, session);
+        live_trace_mark(trace, marks.items[i], notice_written_mark, session);
         free(marks.items[i]);
     }
     free(marks.items);
@@ -166,17 +166,17 @@ static struct ending observe_ending(struct session *session, struct ending other
                            NULL};
 }
 
-static struct ending trace_until_end(struct session *session, struct tracing *tracing)
+static struct ending trace_until_end(struct session *session, struct live_trace *trace)
 {
     struct ending ending = {0};
     for (uint64_t next_check = 0; ending.reason == END_STILL_RECORDING;) {
-        ending = tracing_step(tracing);
+        ending = live_trace_step(trace);
         if (ending.reason == END_STILL_RECORDING && (clock_now() >= next_check || session->is_stopping)) {
             next_check = clock_now() + CHECK_INTERVAL;
-            ending = observe_ending(session, serve_requests(session, tracing));
+            ending = observe_ending(session, serve_requests(session, trace));
         }
     }
-    return tracing_stop(tracing, ending);
+    return live_trace_stop(trace, ending);
 }
 
 static void restore_process(struct session *session)
@@ -198,13 +198,13 @@ static void explain_ending(const struct session *session, struct ending ending)
         message_died(session->remarks, process);
 }
 
-static void warn_of_missed_descendants(struct session *session, struct tracing *tracing)
+static void warn_of_missed_descendants(struct session *session, struct live_trace *trace)
 {
     enter_phase(session, SESSION_AWAITING_CLOSE);
     TEMP_FAILURE_RETRY(sem_wait(&session->may_close));
     char *text = session->missed_descendants ? message_missed_descendants(session->missed_descendants) : NULL;
     if (text)
-        tracing_warn(tracing, WARNING_DESCENDANTS, text);
+        live_trace_warn(trace, WARNING_DESCENDANTS, text);
     free(text);
 }
 
@@ -212,7 +212,7 @@ static void record(struct session *session, const char *blind_spots)
 {
     struct session_setup *setup = &session->setup;
     const struct session_context *context = session->context;
-    struct tracing *tracing = tracing_begin(&(struct tracing_setup){
+    struct live_trace *trace = live_trace_begin(&(struct live_trace_setup){
         .options = context->options,
         .process = &setup->process,
         .file = &setup->file,
@@ -228,22 +228,22 @@ static void record(struct session *session, const char *blind_spots)
         .large_children = &session->large_children,
     });
     if (blind_spots)
-        tracing_warn(tracing, WARNING_ALLOCATOR, blind_spots);
-    bool has_warned_of_children = warn_of_children(session, tracing);
+        live_trace_warn(trace, WARNING_ALLOCATOR, blind_spots);
+    bool has_warned_of_children = warn_of_children(session, trace);
     fflush(session->remarks);
     session->warnings = xstrdup(session->outcome.remarks);
     enter_phase(session, SESSION_LIVE);
 
-    struct ending ending = trace_until_end(session, tracing);
+    struct ending ending = trace_until_end(session, trace);
     enter_phase(session, SESSION_RESTORING);
     if (!has_warned_of_children)
-        warn_of_children(session, tracing);
+        warn_of_children(session, trace);
     restore_process(session);
     explain_ending(session, ending);
     if (session->context->options->settings.children)
-        warn_of_missed_descendants(session, tracing);
+        warn_of_missed_descendants(session, trace);
     enter_phase(session, SESSION_CLOSING);
-    session->outcome.is_whole = tracing_finish(tracing, ending);
+    session->outcome.is_whole = live_trace_finish(trace, ending);
 }
 
 /* `error` says why the session never was live, or is NULL. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attach/record/children/offer_listener.h"
-#include "attach/record/tracing.h"
+#include "attach/record/live_trace.h"
 
 enum session_phase {
     SESSION_STARTING,

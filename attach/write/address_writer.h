@@ -1,5 +1,4 @@
-/* Writes the lines that name a profile's addresses. Looking names up can be slow, so this runs on the scribe's thread.
- */
+/* Writes the lines that name a profile's addresses. That can be slow, so it runs on the output thread. */
 #pragma once
 
 #include "attach/symbols/symbols.h"
@@ -17,8 +16,8 @@ struct code_address {
     const struct located_module *module; /* Or NULL. */
 };
 
-struct namer *namer_create(struct fd_writer *out);
-void namer_destroy(struct namer *namer);
+struct address_writer *address_writer_create(struct fd_writer *out);
+void address_writer_destroy(struct address_writer *writer);
 
 /* Defines the trace's next address. */
-void namer_define(struct namer *namer, struct code_address address);
+void address_writer_define(struct address_writer *writer, struct code_address address);

@@ -1,13 +1,14 @@
-/* One trace being written from a channel that is on. All but tracing_progress() belongs to the recording's thread. */
+/* One trace being written from a channel that is on. All but live_trace_progress() belongs to the recording's thread.
+ */
 #pragma once
 
 #include "attach/record/options.h"
 #include "attach/write/profile_writer.h"
 
-/* Of a command that names several processes: it records all of them, or else changes no file. A futex word. */
+/* A command that names several processes records all of them, or else changes no file. This futex word says which. */
 enum verdict_on_start { VERDICT_PENDING, VERDICT_GO_ON, VERDICT_CALLED_OFF };
 
-struct tracing_setup {
+struct live_trace_setup {
     const struct recording_options *options;
     const struct process *process;
     struct trace_file *file; /* Is claimed once the verdict allows. */
@@ -36,18 +37,18 @@ struct progress {
 };
 
 /* Returns once the files of the process's modules are open. */
-struct tracing *tracing_begin(const struct tracing_setup *setup);
+struct live_trace *live_trace_begin(const struct live_trace_setup *setup);
 
-/* Moves what has arrived, then rests. The reason is NULL while the trace can go on. */
-struct ending tracing_step(struct tracing *tracing);
+/* Moves what has arrived, then rests. The reason is END_STILL_RECORDING while the trace can go on. */
+struct ending live_trace_step(struct live_trace *trace);
 
 /* Calls `then` from another thread once the mark is in the file. */
-void tracing_mark(struct tracing *tracing, const char *label, scribe_task *then, void *context);
-void tracing_warn(struct tracing *tracing, enum warning_topic topic, const char *text);
-struct progress tracing_progress(const struct tracing *tracing);
+void live_trace_mark(struct live_trace *trace, const char *label, trace_output_task *then, void *context);
+void live_trace_warn(struct live_trace *trace, enum warning_topic topic, const char *text);
+struct progress live_trace_progress(const struct live_trace *trace);
 
 /* Takes the last events and turns the channel off. Returns the ending, or a worse one. */
-struct ending tracing_stop(struct tracing *tracing, struct ending ending);
+struct ending live_trace_stop(struct live_trace *trace, struct ending ending);
 
-/* Completes the file and frees the tracing. Returns whether the trace has all that was asked for. */
-bool tracing_finish(struct tracing *tracing, struct ending ending);
+/* Completes the file and frees the trace. Returns whether the trace has all that was asked for. */
+bool live_trace_finish(struct live_trace *trace, struct ending ending);
