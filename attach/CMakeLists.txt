@@ -2,7 +2,7 @@ include(dependencies.cmake)
 
 # One static library a folder. A folder uses only those that it names, and they stand above it.
 function(heapattach_component name)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c ${name}/${CMAKE_SYSTEM_PROCESSOR}/*.c)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c ${name}/glibc/*.c ${name}/${CMAKE_SYSTEM_PROCESSOR}/*.c)
   string(REPLACE / _ name ${name})
   list(FILTER sources EXCLUDE REGEX "/main\\.c$")
   add_library(${name} STATIC ${sources})

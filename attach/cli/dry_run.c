@@ -3,8 +3,8 @@
 #include "attach/cli/commands.h"
 #include "attach/cli/print.h"
 #include "attach/process/program.h"
-#include "attach/ptrace/glibc.h"
 #include "attach/ptrace/injection.h"
+#include "attach/ptrace/libc.h"
 #include "attach/ptrace/survey.h"
 #include "track/call.h"
 
@@ -41,7 +41,7 @@ static void print_allocators(const struct program *program)
 {
     char *paths = NULL;
     for (size_t i = 0; i < program->modules.count; i++) {
-        const struct module *module = &program->modules.items[i];
+        const struct program_module *module = &program->modules.items[i];
         if (module->role == ROLE_ALLOCATOR || module->role == ROLE_HOLDS_ALLOCATOR)
             append_word(&paths, module->path);
     }
@@ -82,7 +82,7 @@ static enum call find_call(const char *symbol)
 }
 
 /* Returns NULL for a module that calls no allocator. */
-static char *list_imports(const struct module *module)
+static char *list_imports(const struct program_module *module)
 {
     bool imported[CALL_COUNT + 1] = {false};
     struct object_symbols symbols;
@@ -102,7 +102,7 @@ static void print_coverage(const struct program *program)
 {
     print_row("hooked", "%s: its own calls, as in strdup", program->libc->path);
     for (size_t i = 0; i < program->modules.count; i++) {
-        const struct module *module = &program->modules.items[i];
+        const struct program_module *module = &program->modules.items[i];
         char *names = module == program->libc || module->role == ROLE_HEAPATTACH ? NULL : list_imports(module);
         if (names)
             print_row("", "%s: %s", module->path, names);
@@ -129,8 +129,8 @@ static bool print_program(const struct program *program, struct error *error)
     print_row("libc", "%s (glibc 2.%u or later)", program->libc->path, program_glibc_minor(program));
     print_allocators(program);
     print_coverage(program);
-    struct glibc glibc;
-    return glibc_init(&glibc, program, error);
+    struct libc libc;
+    return libc_init(&libc, program, error);
 }
 
 static bool print_threads(const struct process *process, bool ignore_seccomp, struct error *error)

@@ -89,7 +89,7 @@ static struct executable_contents search_executable(const struct program *progra
     struct executable_contents contents = {0};
     if (!program->executable || program->executable == program->loader)
         return contents;
-    const struct object *executable = &program->executable->object;
+    const struct mapped_object *executable = &program->executable->object;
     for (size_t i = 0; i < ALLOCATOR_COUNT; i++)
         for (const char *const *symbol = allocators[i].symbols; *symbol; symbol++)
             contents.has[i] |= object_find_address(executable, *symbol) != 0;
@@ -135,7 +135,7 @@ static bool has_setting(const struct process *process, const char *prefix)
 }
 
 /* CPython has bundled mimalloc since 3.13, the release that added this function. */
-static const struct object *find_python_with_mimalloc(const struct program *program)
+static const struct mapped_object *find_python_with_mimalloc(const struct program *program)
 {
     for (size_t i = 0; i < program->modules.count; i++)
         if (object_find_address(&program->modules.items[i].object, "Py_GetConstant"))
@@ -144,7 +144,7 @@ static const struct object *find_python_with_mimalloc(const struct program *prog
 }
 
 /* A program that is only starting has no heap yet, so what it is about to do counts too. */
-static bool python_uses_mimalloc(const struct program *program, const struct object *python)
+static bool python_uses_mimalloc(const struct program *program, const struct mapped_object *python)
 {
     bool is_free_threaded = object_find_address(python, "_Py_MergeZeroLocalRefcount");
     return is_free_threaded || has_setting(program->process, "PYTHONMALLOC=mimalloc") ||
@@ -173,7 +173,7 @@ static bool has_unlisted_namespace(const struct program *program)
 static char *describe_blind_spot(const struct program *program)
 {
     struct executable_contents contents = search_executable(program);
-    const struct object *python = find_python_with_mimalloc(program);
+    const struct mapped_object *python = find_python_with_mimalloc(program);
     if (python && python_uses_mimalloc(program, python))
         return xstrdup("this Python allocates from its bundled mimalloc, and those calls cannot be seen");
     contents.has[MIMALLOC] &= contents.has[OWN_MALLOC] || (!python && uses_mimalloc(program, &contents));

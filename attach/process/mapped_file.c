@@ -46,7 +46,7 @@ static int open_on_disk(const struct process *process, const struct mapping *map
     return file;
 }
 
-static void copy_segment(const struct process *process, const struct object *object, const Elf64_Phdr *segment,
+static void copy_segment(const struct process *process, const struct mapped_object *object, const Elf64_Phdr *segment,
                          char *image)
 {
     /* What cannot be read stays zero, which readers of ELF files reject by themselves. */
@@ -65,7 +65,7 @@ static void copy_segment(const struct process *process, const struct object *obj
 
 static int rebuild_from_memory(const struct process *process, uint64_t address)
 {
-    struct object object;
+    struct mapped_object object;
     struct program_headers headers;
     if (!object_read_headers(process, address, &headers) || !object_init(&object, process, address))
         return -1;

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 /* Reads a number and the separator after it. */
 static uint64_t take_number(char **text, int base)
@@ -91,7 +92,8 @@ const struct mapping *maps_find_header(const struct maps *maps, const struct map
     for (size_t i = (size_t)(mapping - maps->mappings.items) + 1; i-- > 0;) {
         const struct mapping *other = &maps->mappings.items[i];
         bool is_first_page = other->inode == mapping->inode && other->device == mapping->device && !other->offset;
-        if (header && !(is_first_page && other->end == header->start && other->end - other->start <= 4096))
+        if (header &&
+            !(is_first_page && other->end == header->start && other->end - other->start <= (uint64_t)getpagesize()))
             break;
         if (is_first_page)
             header = other;

@@ -22,7 +22,7 @@ bool object_read_headers(const struct process *process, uint64_t address, struct
     return process_read(process, address + header.e_phoff, headers->items, headers->count * sizeof(Elf64_Phdr));
 }
 
-static void read_dynamic_section(struct object *object, uint64_t size)
+static void read_dynamic_section(struct mapped_object *object, uint64_t size)
 {
     Elf64_Dyn entries[1024];
     size_t count = MIN(size / sizeof *entries, LENGTH_OF(entries));
@@ -60,12 +60,12 @@ static void read_dynamic_section(struct object *object, uint64_t size)
         process_read_string(object->process, object->strings + soname, object->soname, sizeof object->soname);
 }
 
-bool object_init(struct object *object, const struct process *process, uint64_t address)
+bool object_init(struct mapped_object *object, const struct process *process, uint64_t address)
 {
     struct program_headers headers;
     if (!object_read_headers(process, address, &headers))
         return false;
-    *object = (struct object){.process = process, .start = address};
+    *object = (struct mapped_object){.process = process, .start = address};
     for (size_t i = 0; i < headers.count; i++) {
         const Elf64_Phdr *segment = &headers.items[i];
         if (segment->p_type != PT_LOAD)
@@ -92,13 +92,13 @@ bool object_init(struct object *object, const struct process *process, uint64_t 
 }
 
 /* Returns 0 where there is nothing to read, which ends a search in either kind of hash table. */
-static uint32_t read_word(const struct object *object, uint64_t table, uint64_t index)
+static uint32_t read_word(const struct mapped_object *object, uint64_t table, uint64_t index)
 {
     uint32_t word;
     return process_read(object->process, table + index * sizeof word, &word, sizeof word) ? word : 0;
 }
 
-static bool defines(const struct object *object, uint32_t index, const char *name, Elf64_Sym *symbol)
+static bool defines(const struct mapped_object *object, uint32_t index, const char *name, Elf64_Sym *symbol)
 {
     char found[128];
     return process_read(object->process, object->symbols + index * sizeof *symbol, symbol, sizeof *symbol) &&
@@ -108,20 +108,20 @@ static bool defines(const struct object *object, uint32_t index, const char *nam
 }
 
 /* Returns the address of the buckets, which the chains follow, or 0. */
-static uint64_t read_gnu_header(const struct object *object, struct gnu_hash_header *header)
+static uint64_t read_gnu_header(const struct mapped_object *object, struct gnu_hash_header *header)
 {
     if (!process_read(object->process, object->gnu_hash, header, sizeof *header) || !header->bucket_count)
         return 0;
     return object->gnu_hash + sizeof *header + header->bloom_words * sizeof(uint64_t);
 }
 
-static uint32_t read_gnu_chain(const struct object *object, const struct gnu_hash_header *header, uint64_t buckets,
-                               uint32_t index)
+static uint32_t read_gnu_chain(const struct mapped_object *object, const struct gnu_hash_header *header,
+                               uint64_t buckets, uint32_t index)
 {
     return read_word(object, buckets, (uint64_t)header->bucket_count + index - header->first_symbol);
 }
 
-static bool find_by_gnu_hash(const struct object *object, const char *name, Elf64_Sym *symbol)
+static bool find_by_gnu_hash(const struct mapped_object *object, const char *name, Elf64_Sym *symbol)
 {
     struct gnu_hash_header header;
     uint64_t buckets = read_gnu_header(object, &header);
@@ -139,7 +139,7 @@ static bool find_by_gnu_hash(const struct object *object, const char *name, Elf6
     return false;
 }
 
-static bool find_by_sysv_hash(const struct object *object, const char *name, Elf64_Sym *symbol)
+static bool find_by_sysv_hash(const struct mapped_object *object, const char *name, Elf64_Sym *symbol)
 {
     uint64_t bucket_count = read_word(object, object->sysv_hash, 0);
     uint32_t index = bucket_count ? read_word(object, object->sysv_hash, 2 + elf_hash(name) % bucket_count) : 0;
@@ -151,21 +151,21 @@ static bool find_by_sysv_hash(const struct object *object, const char *name, Elf
     return false;
 }
 
-bool object_find_symbol(const struct object *object, const char *name, Elf64_Sym *symbol)
+bool object_find_symbol(const struct mapped_object *object, const char *name, Elf64_Sym *symbol)
 {
     if (object->gnu_hash)
         return find_by_gnu_hash(object, name, symbol);
     return object->sysv_hash && find_by_sysv_hash(object, name, symbol);
 }
 
-uint64_t object_find_address(const struct object *object, const char *name)
+uint64_t object_find_address(const struct mapped_object *object, const char *name)
 {
     Elf64_Sym symbol;
     return object_find_symbol(object, name, &symbol) ? object->bias + symbol.st_value : 0;
 }
 
 /* The table has no stated length. It ends with the last chain of the hash table. */
-static size_t count_symbols(const struct object *object)
+static size_t count_symbols(const struct mapped_object *object)
 {
     if (!object->gnu_hash)
         return read_word(object, object->sysv_hash, 1);
@@ -183,7 +183,7 @@ static size_t count_symbols(const struct object *object)
     return (size_t)last + 1;
 }
 
-void object_symbols_init(struct object_symbols *symbols, const struct object *object)
+void object_symbols_init(struct object_symbols *symbols, const struct mapped_object *object)
 {
     *symbols = (struct object_symbols){0};
     size_t count = count_symbols(object);
@@ -207,7 +207,7 @@ void object_symbols_deinit(struct object_symbols *symbols)
     *symbols = (struct object_symbols){0};
 }
 
-uint64_t object_find_code(const struct object *object, const void *bytes, size_t size)
+uint64_t object_find_code(const struct mapped_object *object, const void *bytes, size_t size)
 {
     char chunk[16384];
     for (uint64_t address = object->code_start; address < object->code_end; address += sizeof chunk - size) {

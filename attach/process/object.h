@@ -11,7 +11,7 @@ struct program_headers {
 };
 
 /* Addresses are the process's, and 0 for what the object lacks. */
-struct object {
+struct mapped_object {
     const struct process *process;
     uint64_t start, end, bias;
     uint64_t code_start, code_end; /* The first executable segment. */
@@ -30,20 +30,20 @@ struct object_symbols {
 
 /* `address` is that of the ELF header. These fail for anything but a 64-bit object. */
 bool object_read_headers(const struct process *process, uint64_t address, struct program_headers *headers);
-bool object_init(struct object *object, const struct process *process, uint64_t address);
+bool object_init(struct mapped_object *object, const struct process *process, uint64_t address);
 
-static inline bool object_contains(const struct object *object, uint64_t address)
+static inline bool object_contains(const struct mapped_object *object, uint64_t address)
 {
     return address >= object->start && address < object->end;
 }
 
 /* These look for a definition among the dynamic symbols. The address is 0 when there is none. */
-bool object_find_symbol(const struct object *object, const char *name, Elf64_Sym *symbol);
-uint64_t object_find_address(const struct object *object, const char *name);
+bool object_find_symbol(const struct mapped_object *object, const char *name, Elf64_Sym *symbol);
+uint64_t object_find_address(const struct mapped_object *object, const char *name);
 
 /* Leaves the table empty if it cannot be read. */
-void object_symbols_init(struct object_symbols *symbols, const struct object *object);
+void object_symbols_init(struct object_symbols *symbols, const struct mapped_object *object);
 void object_symbols_deinit(struct object_symbols *symbols);
 
 /* The address of these bytes in the object's code, or 0. */
-uint64_t object_find_code(const struct object *object, const void *bytes, size_t size);
+uint64_t object_find_code(const struct mapped_object *object, const void *bytes, size_t size);

@@ -36,8 +36,7 @@ pid_t process_find_live_thread(const struct process *process)
     return found;
 }
 
-/* Until it executes a program, the child of a vfork lives in its parent's memory, which is not to be taken for its own.
- */
+/* The child of a vfork shares its parent's memory until it executes a program, so that is waited for. */
 static bool wait_for_own_memory(pid_t pid, pid_t parent, struct error *error)
 {
     for (uint64_t deadline = clock_now() + SECOND; syscall(SYS_kcmp, pid, parent, KCMP_VM, 0, 0) == 0;) {
@@ -230,7 +229,8 @@ int process_open_root(const struct process *process)
 
 int process_open_descriptor(const struct process *process, int descriptor)
 {
-    /* The process could slip in any file that it can read, for us to write with our privileges. Look first. */
+    /* The process could put any file at that number, and we would write to it with our privileges. So check it first.
+     */
     int handle = descriptor_open_handle(process, descriptor);
     if (handle < 0)
         return -1;

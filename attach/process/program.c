@@ -1,5 +1,6 @@
 #include "attach/process/program.h"
 
+#include "attach/process/libc.h"
 #include "attach/process/procfs.h"
 #include "track/control.h"
 
@@ -9,23 +10,18 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 
-enum { OLDEST_GLIBC_MINOR = 28, MOST_LOADED_OBJECTS = 1 << 16 };
+enum { MOST_LOADED_OBJECTS = 1 << 16 };
 
-#define LIBC_SONAME "libc.so.6"
-#define LIBPTHREAD_SONAME "libpthread.so.0"
-
-static enum module_role find_role(const struct object *object)
+static enum module_role find_role(const struct mapped_object *object)
 {
-    if (strncmp(object->soname, "ld-linux", strlen("ld-linux")) == 0)
-        return ROLE_LOADER;
-    static const char *const libc_parts[] = {LIBC_SONAME, LIBPTHREAD_SONAME, "libdl.so.2"};
-    for (size_t i = 0; i < LENGTH_OF(libc_parts); i++)
-        if (strcmp(object->soname, libc_parts[i]) == 0)
-            return ROLE_LIBC;
+    enum libc_part part = libc_identify(object);
+    if (part != PART_NONE)
+        return part == PART_LOADER ? ROLE_LOADER : ROLE_LIBC;
     if (object_find_address(object, CONTROL_SYMBOL))
         return ROLE_HEAPATTACH;
     if (!object_find_address(object, "malloc"))
         return ROLE_ORDINARY;
+    /* No allocator defines poll, but a sanitizer's runtime does. */
     return object->has_interpreter || object_find_address(object, "poll") ? ROLE_HOLDS_ALLOCATOR : ROLE_ALLOCATOR;
 }
 
@@ -39,7 +35,7 @@ static void find_modules(struct program *program)
         if (!(code->protection & PROT_EXEC) || code->start < covered)
             continue;
         const struct mapping *header = maps_find_header(maps, code);
-        struct module module = {.path = code->path};
+        struct program_module module = {.path = code->path};
         if (!header || header->start < covered || !object_init(&module.object, program->process, header->start))
             continue;
         module.role = find_role(&module.object);
@@ -57,18 +53,18 @@ static void find_principal_modules(struct program *program)
         if (program->modules.items[i].role == ROLE_LOADER)
             program->loader = &program->modules.items[i];
 
-    loaded_list list = {0};
+    loader_list list = {0};
     program_list_loaded(program, &list);
     for (size_t i = 0; i < list.count; i++) {
-        const struct module *module = program_find(program, list.items[i].dynamic);
+        const struct program_module *module = program_find(program, list.items[i].dynamic);
         if (!module)
             continue;
         /* The kernel names the loader as the program when that was run as a command. */
         if (i == 0)
             program->executable = module;
-        if (!program->libc && strcmp(module->object.soname, LIBC_SONAME) == 0)
+        if (!program->libc && libc_identify(&module->object) == PART_MAIN)
             program->libc = module;
-        if (!program->libpthread && strcmp(module->object.soname, LIBPTHREAD_SONAME) == 0)
+        if (!program->libpthread && libc_identify(&module->object) == PART_THREADS)
             program->libpthread = module;
         if (!program->heapattach && module->role == ROLE_HEAPATTACH)
             program->heapattach = module;
@@ -114,64 +110,41 @@ bool program_check(const struct program *program, struct error *error)
         return error_set_remedy(error, "profile a 64-bit build of it");
     }
     /* Without an executable, the kernel is still setting the program up. */
-    const struct module *executable = program->executable;
+    const struct program_module *executable = program->executable;
     if (executable && executable != program->loader && !executable->object.has_interpreter &&
-        !object_find_address(&executable->object, "__dls3")) {
+        !libc_is_musl(&executable->object)) {
         error_set(error, "it is statically linked, so no library can be loaded into it");
         return error_set_remedy(error, "link it dynamically against glibc; for the heap of a Go program, use pprof");
     }
     if (executable && !program->loader) {
         bool musl = false;
         for (size_t i = 0; i < program->modules.count; i++)
-            musl |= object_find_address(&program->modules.items[i].object, "__dls3") != 0;
+            musl |= libc_is_musl(&program->modules.items[i].object);
         error_set(error, "it uses %s, and heapattach needs glibc", musl ? "musl" : "an unknown C library");
         return error_set_remedy(error, "profile a build for glibc, such as one on Debian in place of Alpine");
     }
-    if (program->libc && program_glibc_minor(program) < OLDEST_GLIBC_MINOR) {
-        error_set(error, "its glibc is older than 2.%d", OLDEST_GLIBC_MINOR);
-        return error_set_remedy(error, "run it on a newer base image");
-    }
-    return true;
+    return !program->libc || libc_check_release(program, error);
 }
 
 static int compare_address(const void *key, const void *item)
 {
     uint64_t address = *(const uint64_t *)key;
-    const struct object *object = &((const struct module *)item)->object;
+    const struct mapped_object *object = &((const struct program_module *)item)->object;
     return address < object->start ? -1 : address >= object->end;
 }
 
-const struct module *program_find(const struct program *program, uint64_t address)
+const struct program_module *program_find(const struct program *program, uint64_t address)
 {
     if (!program->modules.count)
         return NULL;
-    return bsearch(&address, program->modules.items, program->modules.count, sizeof(struct module), compare_address);
+    return bsearch(&address, program->modules.items, program->modules.count, sizeof(struct program_module),
+                   compare_address);
 }
 
-void program_list_loaded(const struct program *program, loaded_list *list)
+void program_list_loaded(const struct program *program, loader_list *list)
 {
-    /* Not _r_debug, of which an executable may have a copy. The loader's state starts with the main namespace. */
-    uint64_t state = program->loader ? object_find_address(&program->loader->object, "_rtld_global") : 0;
-    struct loaded_object entry;
-    if (!state || !process_read(program->process, state, &entry.next, sizeof entry.next))
-        return;
-    _Static_assert(offsetof(struct link_map, l_next) == offsetof(struct loaded_object, next), "same layout");
+    struct loader_entry entry = {.next = program->loader ? libc_find_first_entry(&program->loader->object) : 0};
+    _Static_assert(offsetof(struct link_map, l_next) == offsetof(struct loader_entry, next), "same layout");
     while (list->count < MOST_LOADED_OBJECTS && process_read(program->process, entry.next, &entry, sizeof entry))
         ARRAY_PUSH(list, entry);
-}
-
-unsigned program_glibc_minor(const struct program *program)
-{
-    /* Each release that adds a function names a symbol version after itself. This finds the newest. */
-    static const char prefix[] = "GLIBC_2.";
-    struct object_symbols symbols;
-    object_symbols_init(&symbols, &program->libc->object);
-    unsigned newest = 0;
-    for (size_t i = 0; i < symbols.count; i++) {
-        const char *name = symbols.names + symbols.items[i].st_name;
-        if (strncmp(name, prefix, strlen(prefix)) == 0)
-            newest = MAX(newest, (unsigned)strtoul(name + strlen(prefix), NULL, 10));
-    }
-    object_symbols_deinit(&symbols);
-    return newest;
 }

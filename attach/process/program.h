@@ -13,8 +13,8 @@ enum module_role {
     ROLE_HEAPATTACH,
 };
 
-struct module {
-    struct object object;
+struct program_module {
+    struct mapped_object object;
     const char *path;
     enum module_role role;
 };
@@ -22,18 +22,18 @@ struct module {
 struct program {
     const struct process *process;
     struct maps maps;
-    ARRAY(struct module) modules; /* By address. */
+    ARRAY(struct program_module) modules; /* By address. */
 
     /* These may be NULL. Where dlmopen has made copies, they are those of the main namespace. */
-    const struct module *executable, *loader, *libc, *libpthread, *heapattach;
+    const struct program_module *executable, *loader, *libc, *libpthread, *heapattach;
 };
 
 /* An entry of the loader's list of objects. */
-struct loaded_object {
+struct loader_entry {
     uint64_t bias, name, dynamic, next;
 };
 
-typedef ARRAY(struct loaded_object) loaded_list;
+typedef ARRAY(struct loader_entry) loader_list;
 
 /* Needs program_deinit() either way. */
 bool program_init(struct program *program, const struct process *process, struct error *error);
@@ -43,10 +43,10 @@ void program_deinit(struct program *program);
 bool program_check(const struct program *program, struct error *error);
 
 /* NULL for an address outside all modules. */
-const struct module *program_find(const struct program *program, uint64_t address);
+const struct program_module *program_find(const struct program *program, uint64_t address);
 
 /* Appends the main namespace as it is now. Without the loader's lock, only the objects loaded at start are certain. */
-void program_list_loaded(const struct program *program, loaded_list *list);
+void program_list_loaded(const struct program *program, loader_list *list);
 
 /* The release of glibc as in 2.36, where the result is 36. */
 unsigned program_glibc_minor(const struct program *program);

@@ -6,30 +6,30 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-struct value {
+struct bpf_value {
     bool known;
     uint32_t number;
 };
 
 /* What holds before an instruction, on every path that reaches it. */
-struct machine {
+struct bpf_state {
     bool reached;
-    struct value a, x, memory[BPF_MEMWORDS];
+    struct bpf_value a, x, memory[BPF_MEMWORDS];
 };
 
-static const struct value unknown = {0};
+static const struct bpf_value unknown = {0};
 
-static struct value known(uint32_t number)
+static struct bpf_value known(uint32_t number)
 {
-    return (struct value){true, number};
+    return (struct bpf_value){true, number};
 }
 
-static void merge_value(struct value *into, struct value from)
+static void merge_value(struct bpf_value *into, struct bpf_value from)
 {
     into->known &= from.known && from.number == into->number;
 }
 
-static void merge(struct machine *into, const struct machine *from)
+static void merge(struct bpf_state *into, const struct bpf_state *from)
 {
     if (!into->reached)
         *into = *from;
@@ -39,7 +39,7 @@ static void merge(struct machine *into, const struct machine *from)
         merge_value(&into->memory[i], from->memory[i]);
 }
 
-static struct value load_field(uint32_t offset, uint32_t architecture, const struct seccomp_call *call)
+static struct bpf_value load_field(uint32_t offset, uint32_t architecture, const struct seccomp_call *call)
 {
     if (offset == offsetof(struct seccomp_data, nr))
         return known((uint32_t)call->number);
@@ -51,8 +51,8 @@ static struct value load_field(uint32_t offset, uint32_t architecture, const str
     return known((uint32_t)(call->arguments[argument] >> (offset % sizeof(uint64_t) * 8)));
 }
 
-static struct value load(const struct sock_filter *instruction, const struct machine *machine, uint32_t architecture,
-                         const struct seccomp_call *call)
+static struct bpf_value load(const struct sock_filter *instruction, const struct bpf_state *machine,
+                             uint32_t architecture, const struct seccomp_call *call)
 {
     switch (BPF_MODE(instruction->code)) {
     case BPF_ABS:
@@ -66,7 +66,7 @@ static struct value load(const struct sock_filter *instruction, const struct mac
     }
 }
 
-static struct value calculate(unsigned operation, struct value left, struct value right)
+static struct bpf_value calculate(unsigned operation, struct bpf_value left, struct bpf_value right)
 {
     if (operation == BPF_AND && right.known && !right.number)
         return known(0);
@@ -107,7 +107,7 @@ static struct value calculate(unsigned operation, struct value left, struct valu
     }
 }
 
-static unsigned classify(struct value result)
+static unsigned classify(struct bpf_value result)
 {
     switch (result.known ? result.number & SECCOMP_RET_ACTION_FULL : SECCOMP_RET_KILL_PROCESS) {
     case SECCOMP_RET_ALLOW:
@@ -127,16 +127,16 @@ static unsigned classify(struct value result)
 unsigned seccomp_evaluate(const struct sock_filter *filter, size_t length, uint32_t architecture,
                           const struct seccomp_call *call)
 {
-    struct machine *before = xcalloc(length + 1, sizeof *before);
-    before[0] = (struct machine){.reached = true, .a = known(0), .x = known(0)};
+    struct bpf_state *before = xcalloc(length + 1, sizeof *before);
+    before[0] = (struct bpf_state){.reached = true, .a = known(0), .x = known(0)};
     unsigned outcomes = 0;
     for (size_t at = 0; at < length; at++) {
         if (!before[at].reached)
             continue;
-        struct machine machine = before[at];
+        struct bpf_state machine = before[at];
         const struct sock_filter *instruction = &filter[at];
         unsigned code = instruction->code;
-        struct value operand = BPF_SRC(code) == BPF_X ? machine.x : known(instruction->k);
+        struct bpf_value operand = BPF_SRC(code) == BPF_X ? machine.x : known(instruction->k);
         size_t skips[2] = {0, 0};
         switch (BPF_CLASS(code)) {
         case BPF_LD:
@@ -157,7 +157,7 @@ unsigned seccomp_evaluate(const struct sock_filter *filter, size_t length, uint3
             machine.a = calculate(BPF_OP(code), machine.a, operand);
             break;
         case BPF_JMP: {
-            struct value taken = calculate(BPF_OP(code) | BPF_JMP, machine.a, operand);
+            struct bpf_value taken = calculate(BPF_OP(code) | BPF_JMP, machine.a, operand);
             skips[0] = !taken.known || taken.number ? instruction->jt : instruction->jf;
             skips[1] = !taken.known || !taken.number ? instruction->jf : instruction->jt;
             if (BPF_OP(code) == BPF_JA)

@@ -59,7 +59,7 @@ static int find_procedure(unw_addr_space_t space, unw_word_t address, unw_proc_i
                           void *context)
 {
     struct backtrace *backtrace = context;
-    const struct module *module = program_find(backtrace->program, address);
+    const struct program_module *module = program_find(backtrace->program, address);
     struct eh_frame_header header;
     if (module && module->object.eh_frame_header &&
         process_read(backtrace->program->process, module->object.eh_frame_header, &header, sizeof header) &&

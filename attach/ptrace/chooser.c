@@ -25,16 +25,16 @@ enum { FEWEST_LOOKS = 8, LONGEST_REST_EXPONENT = 8 };
 /* Lower is better. The main thread comes after its equals, as signals to the process are meant for it. */
 enum { RANK_BEST = 0, RANK_PER_EFFECT = 2, RANK_RUNNING = 4, RANK_LAST_RESORT = 1 << 20, RANK_NEVER = 1 << 30 };
 
-struct candidate {
+struct thread_candidate {
     pid_t id;
     unsigned looks, misses, rests;
     uint64_t resting_until, watched_until, patient_until;
     UT_hash_handle hh;
 };
 
-static struct candidate *find_candidate(struct chooser *chooser, pid_t thread)
+static struct thread_candidate *find_candidate(struct chooser *chooser, pid_t thread)
 {
-    struct candidate *candidate;
+    struct thread_candidate *candidate;
     HASH_FIND_INT(chooser->candidates, &thread, candidate);
     if (!candidate) {
         candidate = xcalloc(1, sizeof *candidate);
@@ -48,10 +48,10 @@ static struct candidate *find_candidate(struct chooser *chooser, pid_t thread)
 
 void chooser_deinit(struct chooser *chooser)
 {
-    struct candidate *candidate = chooser->candidates;
+    struct thread_candidate *candidate = chooser->candidates;
     HASH_CLEAR(hh, chooser->candidates);
     while (candidate) {
-        struct candidate *next = candidate->hh.next;
+        struct thread_candidate *next = candidate->hh.next;
         free(candidate);
         candidate = next;
     }
@@ -90,7 +90,7 @@ static enum stop_effect guess_effect(const struct process *process, pid_t thread
 }
 
 /* `call` is NULL if we may not read it. */
-static unsigned rank_sleeper(const struct chooser *chooser, struct candidate *candidate,
+static unsigned rank_sleeper(const struct chooser *chooser, struct thread_candidate *candidate,
                              const struct syscall_view *call, const char **obstacle)
 {
     const struct process *process = chooser->process;
@@ -103,7 +103,7 @@ static unsigned rank_sleeper(const struct chooser *chooser, struct candidate *ca
     if (stat.state == 'T')
         return RANK_RUNNING + candidate->misses;
     /* A wait that no signal can end, such as for a disk, is not cut short either. */
-    if (effect == STOP_CUTS_SHORT && stat.state != 'D') {
+    if (call && effect == STOP_CUTS_SHORT && stat.state != 'D') {
         if (clock_now() > candidate->patient_until && transfer_can_continue(process, call->number, call->arguments))
             return RANK_LAST_RESORT + candidate->misses;
         candidate->watched_until = clock_now() + AVOIDANCE_TIME;
@@ -115,7 +115,7 @@ static unsigned rank_sleeper(const struct chooser *chooser, struct candidate *ca
     return RANK_NEVER;
 }
 
-static unsigned rank(const struct chooser *chooser, struct candidate *candidate, const char **obstacle)
+static unsigned rank(const struct chooser *chooser, struct thread_candidate *candidate, const char **obstacle)
 {
     if (clock_now() < candidate->resting_until)
         return RANK_NEVER;
@@ -152,7 +152,7 @@ pid_t chooser_pick(struct chooser *chooser, const char **obstacle)
 
 void chooser_postpone(struct chooser *chooser, pid_t thread, bool was_asleep)
 {
-    struct candidate *candidate = find_candidate(chooser, thread);
+    struct thread_candidate *candidate = find_candidate(chooser, thread);
     candidate->misses++;
     if (!was_asleep)
         return;

@@ -5,7 +5,7 @@
 
 struct chooser {
     const struct process *process;
-    struct candidate *candidates;
+    struct thread_candidate *candidates;
 };
 
 /* All zeroes but for the process is a new chooser. */

@@ -3,15 +3,15 @@
 
 #include "attach/process/object.h"
 
-#include <sys/user.h>
-
-typedef struct user_regs_struct cpu_registers;
+#if defined(__x86_64__)
+#include "attach/ptrace/x86_64/types.h"
+#endif
 
 enum { CPU_ARGUMENTS = 6 };
 
 extern const uint32_t cpu_audit_architecture;
-extern const uint64_t cpu_red_zone;         /* Bytes below the stack pointer that a function may use. */
-extern const uint64_t cpu_thread_id_offset; /* From the thread pointer to glibc's record of the thread's id. */
+extern const uint64_t cpu_red_zone;   /* Bytes below the stack pointer that a function may use. */
+extern const bool cpu_tls_lies_below; /* Static thread-local storage is below the thread pointer, not above it. */
 
 uint64_t cpu_instruction_pointer(const cpu_registers *registers);
 uint64_t cpu_stack_pointer(const cpu_registers *registers);
@@ -37,37 +37,21 @@ void cpu_repeat_syscall(cpu_registers *registers);
 /* Goes on at `address`, with no system call to restart. */
 void cpu_jump(cpu_registers *registers, uint64_t address, uint64_t stack_pointer);
 
-/* Instructions that libc happens to contain, so that no code has to be patched. */
-struct cpu_gadgets {
-    uint64_t sigreturn;
-    uint64_t keep_result; /* Moves a function's result out of the way of `sigreturn`, and returns. */
-    size_t result_offset; /* Of the register that it goes to, which functions preserve. */
-    uint64_t pop_argument;
-};
-
-bool cpu_find_gadgets(struct cpu_gadgets *gadgets, const struct object *libc);
+/* Finds instructions that libc happens to contain, so that a call can return into a frame with no code of ours. */
+bool cpu_find_gadgets(struct cpu_gadgets *gadgets, const struct mapped_object *libc);
 
 /* Whether the code at `address` is what a signal handler returns to. */
 bool cpu_is_sigreturn(const struct process *process, uint64_t address);
 
 /* The floating-point and vector registers. */
-struct cpu_vectors {
-    _Alignas(64) unsigned char bytes[16384];
-    size_t size;
-};
-
 bool cpu_vectors_save(struct cpu_vectors *vectors, pid_t thread);
 bool cpu_vectors_restore(struct cpu_vectors *vectors, pid_t thread);
 
-/* Turns them into what a signal frame points to, which must lie at a multiple of 64. */
+/* Turns them into what a signal frame points to, which must lie at a multiple of CPU_VECTORS_ALIGNMENT. */
 void cpu_vectors_for_frame(const struct cpu_vectors *vectors, struct cpu_vectors *result);
 
-/* What rt_sigreturn restores from, with the return addresses that lead a function there. */
-struct cpu_frame {
-    uint64_t words[42];
-};
-
-/* It must lie at a multiple of 16. With `vectors_address` 0, the vector registers are reset. */
+/* Fills in what rt_sigreturn restores from. It must lie at a multiple of 16. With `vectors_address` 0, the vector
+ * registers are reset. */
 void cpu_frame_init(struct cpu_frame *frame, const struct cpu_gadgets *gadgets, const cpu_registers *registers,
                     uint64_t signal_mask, uint64_t vectors_address);
 
@@ -95,7 +79,7 @@ struct cpu_spare_code {
     size_t fork_handler_offset, gate_offset;
 };
 
-enum { CPU_CONTINUATION_SIZE = 112, CPU_GATE_CLOSED = 0x68656170 };
+enum { CPU_GATE_CLOSED = 0x68656170 };
 
 struct cpu_spare_code cpu_spare_code(void);
 

@@ -2,6 +2,7 @@
 
 #include "attach/process/diagnosis.h"
 #include "attach/process/procfs.h"
+#include "attach/ptrace/libc.h"
 #include "track/control.h"
 
 #include <errno.h>
@@ -17,9 +18,7 @@
  * real arguments and whatever the program's own allocator calls. A test holds the lists against a real filter.
  */
 #define BORROWING_SYSCALLS SYS_rt_sigreturn, SYS_getpid, SYS_mmap, SYS_munmap, SYS_futex
-#define LOADING_SYSCALLS /* Ours, dlopen's, and those of glibc's malloc. */                               \
-    SYS_memfd_create, SYS_write, SYS_close, SYS_openat, SYS_read, SYS_pread64, SYS_fstat, SYS_newfstatat, \
-        SYS_mprotect, SYS_brk, SYS_getrandom, SYS_sched_getaffinity
+#define LOADING_SYSCALLS SYS_memfd_create, SYS_write, SYS_openat, SYS_close, LIBC_LOADING_SYSCALLS
 
 enum { PROTECTION_ARGUMENT = 2 };
 
@@ -53,7 +52,7 @@ bool filters_check(const struct filters *filters, const struct seccomp_call *cal
     for (size_t i = 0; i < filters->programs.count; i++) {
         const struct sock_fprog *program = &filters->programs.items[i];
         unsigned outcomes = seccomp_evaluate(program->filter, program->len, cpu_audit_architecture, call);
-        /* Other calls may fail, but this one has nowhere to return to. */
+        /* A failed rt_sigreturn has nowhere to return to, so it is as fatal as a kill. */
         unsigned fatal = SECCOMP_KILLS | (call->number == SYS_rt_sigreturn ? SECCOMP_FAILS : 0);
         bool certain = !(outcomes & ~fatal);
         if (!(outcomes & fatal) || (filters->trusted && !certain))

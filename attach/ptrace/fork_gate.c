@@ -20,7 +20,7 @@ static bool has_other_threads(const struct process *process)
     return threads.count != 1;
 }
 
-static bool registers_fork_handlers(const struct module *module)
+static bool registers_fork_handlers(const struct program_module *module)
 {
     struct object_symbols symbols;
     object_symbols_init(&symbols, &module->object);
@@ -34,18 +34,17 @@ static bool registers_fork_handlers(const struct module *module)
 static bool allocator_has_fork_handlers(const struct program *program)
 {
     for (size_t i = 0; i < program->modules.count; i++) {
-        const struct module *module = &program->modules.items[i];
+        const struct program_module *module = &program->modules.items[i];
         if ((module->role == ROLE_ALLOCATOR || module->role == ROLE_HOLDS_ALLOCATOR) && registers_fork_handlers(module))
             return true;
     }
     return false;
 }
 
-/* fork takes this lock after it has run the fork handlers, and before it takes the locks of glibc's malloc. */
-static bool lock_stream_list(struct remote *remote, const struct program *program)
+static bool take_fork_lock(struct remote *remote, const struct program *program)
 {
-    return remote_try_locking_call(remote, &program->libc->object, remote->glibc->lock_stream_list, ARGUMENTS(0),
-                                   remote->glibc->unlock_stream_list, FORK_PATIENCE);
+    return remote_try_locking_call(remote, &program->libc->object, remote->libc->lock_out_forks, ARGUMENTS(0),
+                                   remote->libc->let_forks_in, FORK_PATIENCE);
 }
 
 /* Fork handlers run in reverse order, so a fork waits in ours before the allocator's has taken any lock. */
@@ -57,7 +56,7 @@ static bool close_with_handler(struct remote *remote, const struct program *prog
         return true;
     uint32_t state = 0;
     uint64_t gate = remote_copy(remote, &state, sizeof state);
-    remote_defer(remote, remote->glibc->syscall, ARGUMENTS(SYS_futex, gate, FUTEX_WAKE_PRIVATE, INT_MAX));
+    remote_defer(remote, remote->libc->syscall, ARGUMENTS(SYS_futex, gate, FUTEX_WAKE_PRIVATE, INT_MAX));
     remote_defer_restoring(remote, gate, sizeof state);
     /* Any call puts those clean-ups in force. */
     remote_syscall(remote, SYS_getpid, ARGUMENTS(0));
@@ -66,7 +65,7 @@ static bool close_with_handler(struct remote *remote, const struct program *prog
 
     /* glibc has no safe way to take a handler back. Ours stays, and returns at once when the gate is gone. */
     if (!earlier_gate &&
-        !remote_try_locking_call(remote, &program->libc->object, remote->glibc->register_atfork,
+        !remote_try_locking_call(remote, &program->libc->object, remote->libc->register_atfork,
                                  ARGUMENTS(code + cpu_spare_code().fork_handler_offset), 0, FORK_PATIENCE)) {
         tracee_write_code(remote->tracee, slot, &earlier_gate, sizeof earlier_gate);
         return false;
@@ -74,7 +73,7 @@ static bool close_with_handler(struct remote *remote, const struct program *prog
     /* A fork that was past our handler's turn gets time to leave the other handlers, and then to finish. */
     clock_sleep(MILLISECOND);
     size_t earlier_cleanups = remote->cleanup_count;
-    bool is_drained = lock_stream_list(remote, program);
+    bool is_drained = take_fork_lock(remote, program);
     remote_clean_up(remote, earlier_cleanups);
     return is_drained;
 }
@@ -83,7 +82,6 @@ bool fork_gate_close(struct remote *remote, const struct program *program)
 {
     if (!has_other_threads(program->process))
         return true;
-    /* A fork that waited for the list of streams would hold that allocator's locks, which dlopen needs. */
-    return allocator_has_fork_handlers(program) ? close_with_handler(remote, program)
-                                                : lock_stream_list(remote, program);
+    /* A fork that waited for libc's lock would hold that allocator's locks, which dlopen needs. */
+    return allocator_has_fork_handlers(program) ? close_with_handler(remote, program) : take_fork_lock(remote, program);
 }

@@ -1,9 +1,9 @@
 #include "attach/ptrace/injection.h"
 
 #include "attach/base/clock.h"
+#include "attach/ptrace/borrow.h"
 #include "attach/ptrace/leftovers.h"
 #include "attach/ptrace/loader.h"
-#include "attach/ptrace/search.h"
 #include "track/control.h"
 
 #include <errno.h>
@@ -20,7 +20,7 @@ struct injection {
     uint64_t forks_blocked_since; /* When the first of a run of attempts failed to hold forks back. */
 };
 
-struct handover {
+struct channel_offer {
     const struct injection *injection;
     int descriptor;
     struct error *error;
@@ -29,17 +29,18 @@ struct handover {
 
 static void offer_channel(void *context)
 {
-    struct handover *handover = context;
-    const struct injection *injection = handover->injection;
-    handover->accepted = injection->on_channel(injection->context, handover->descriptor, handover->error);
+    struct channel_offer *offer = context;
+    const struct injection *injection = offer->injection;
+    offer->accepted = injection->on_channel(injection->context, offer->descriptor, offer->error);
 }
 
-static int32_t call_control(const struct borrowed *thread, uint64_t control, enum control_operation operation)
+static int32_t call_control(const struct borrowed_thread *thread, uint64_t control, enum control_operation operation)
 {
     return remote_call_untraced(thread->remote, control, ARGUMENTS(CONTROL_VERSION, operation));
 }
 
-static enum job_result judge(const struct borrowed *thread, int32_t result, const char *action, struct error *error)
+static enum job_result judge(const struct borrowed_thread *thread, int32_t result, const char *action,
+                             struct error *error)
 {
     if (result >= 0)
         return JOB_DONE;
@@ -61,7 +62,7 @@ static enum job_result judge(const struct borrowed *thread, int32_t result, cons
     return JOB_FAILED;
 }
 
-static bool hand_over_channel(const struct injection *injection, const struct borrowed *thread, int descriptor,
+static bool hand_over_channel(const struct injection *injection, const struct borrowed_thread *thread, int descriptor,
                               struct error *error)
 {
     size_t earlier_cleanups = thread->remote->cleanup_count;
@@ -74,12 +75,13 @@ static bool hand_over_channel(const struct injection *injection, const struct bo
     if (ours < 0)
         return error_set(error, "cannot open the memory that it shares with the recorder: %m");
     remote_clean_up(thread->remote, earlier_cleanups);
-    struct handover handover = {injection, ours, error, false};
-    search_ask_caller(thread->search, offer_channel, &handover);
-    return handover.accepted;
+    struct channel_offer offer = {injection, ours, error, false};
+    borrow_run_on_caller(thread->borrowing, offer_channel, &offer);
+    return offer.accepted;
 }
 
-static enum job_result load_library(struct injection *injection, const struct borrowed *thread, struct error *error)
+static enum job_result load_library(struct injection *injection, const struct borrowed_thread *thread,
+                                    struct error *error)
 {
     const struct injection_options *options = injection->options;
     uint64_t *since = &injection->forks_blocked_since;
@@ -95,7 +97,7 @@ static enum job_result load_library(struct injection *injection, const struct bo
     return result == LOADER_DONE ? JOB_DONE : result == LOADER_FAILED ? JOB_FAILED : JOB_AGAIN;
 }
 
-static enum job_result start(void *context, const struct borrowed *thread, struct error *error)
+static enum job_result start(void *context, const struct borrowed_thread *thread, struct error *error)
 {
     struct injection *injection = context;
     uint64_t control = loader_find_control(thread->program);
@@ -118,7 +120,7 @@ static enum job_result start(void *context, const struct borrowed *thread, struc
     return result;
 }
 
-static enum job_result stop(void *context, const struct borrowed *thread, struct error *error)
+static enum job_result stop(void *context, const struct borrowed_thread *thread, struct error *error)
 {
     const struct injection *injection = context;
     uint64_t control = loader_find_control(thread->program);
@@ -133,8 +135,8 @@ bool injection_start(const struct process *process, const struct injection_optio
 {
     struct injection injection = {.options = options, .on_channel = on_channel, .context = context};
     leftovers_find(process, &injection.leftovers);
-    const struct job job = {start, &injection, .scratch_size = options->library_size, .loads_library = true};
-    bool started = search_run(process, options, &job, pause_us, error);
+    const struct borrow_job job = {start, &injection, .scratch_size = options->library_size, .starts_library = true};
+    bool started = borrow_thread(process, options, &job, pause_us, error);
     free(injection.leftovers.items);
     return started;
 }
@@ -143,9 +145,9 @@ bool injection_stop(const struct process *process, const struct injection_option
 {
     struct injection injection = {.options = options};
     leftovers_find(process, &injection.leftovers);
-    const struct job job = {stop, &injection, .loads_library = false};
+    const struct borrow_job job = {stop, &injection, .starts_library = false};
     bool stopped = !(injection.leftovers.count || injection_find(process).library) ||
-                   search_run(process, options, &job, NULL, error) || process_state(process) != PROCESS_RUNNING;
+                   borrow_thread(process, options, &job, NULL, error) || process_state(process) != PROCESS_RUNNING;
     free(injection.leftovers.items);
     return stopped;
 }

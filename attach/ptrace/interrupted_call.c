@@ -83,7 +83,7 @@ void interrupted_call_keep_deadline(struct tracee *tracee, const struct program 
      * functions do not, and they are left to make the call: a cancelled thread could not unwind from the spare code.
      */
     bool is_continued = is_in_spare_code(&registers, spare_code_find(program));
-    const struct module *module = program_find(program, cpu_instruction_pointer(&registers));
+    const struct program_module *module = program_find(program, cpu_instruction_pointer(&registers));
     bool in_place = is_continued || (module && module->role == ROLE_LIBC);
     if (!timeout.is_timespec)
         *argument = howmany(left, MILLISECOND);

@@ -29,7 +29,7 @@ static bool is_leftover(const struct process *process, int folder, int descripto
 
 void leftovers_find(const struct process *process, pid_array *descriptors)
 {
-    /* A recorder holds such descriptors by right. */
+    /* In another heapattach's recorder, such descriptors are in use. */
     int folder = strcmp(process->name, "heapattach") == 0 ? -1 : process_open_entry(process, "fd", O_RDONLY);
     if (folder < 0)
         return;

@@ -21,33 +21,33 @@ enum { PATH_SIZE = 96 };
 
 static bool take_lock(struct remote *remote, uint64_t lock)
 {
-    if (!remote->glibc->timedlock)
+    if (!remote->libc->timedlock)
         return true;
     struct timespec limit;
     clock_gettime(CLOCK_REALTIME, &limit);
     uint64_t nanoseconds = (uint64_t)limit.tv_nsec + LOCK_PATIENCE;
     limit = (struct timespec){limit.tv_sec + (time_t)(nanoseconds / SECOND), (long)(nanoseconds % SECOND)};
     /* Unlocking a recursive mutex that the thread did not get does nothing. */
-    remote_defer(remote, remote->glibc->unlock, ARGUMENTS(lock));
-    return remote_call(remote, remote->glibc->timedlock, ARGUMENTS(lock, remote_copy(remote, &limit, sizeof limit))) ==
+    remote_defer(remote, remote->libc->unlock, ARGUMENTS(lock));
+    return remote_call(remote, remote->libc->timedlock, ARGUMENTS(lock, remote_copy(remote, &limit, sizeof limit))) ==
            0;
 }
 
 bool loader_lock(struct remote *remote)
 {
-    return take_lock(remote, remote->glibc->load_lock);
+    return take_lock(remote, remote->libc->load_lock);
 }
 
 /* The program was inspected without the lock, so another heapattach may have loaded the library since. */
 static uint64_t find_library(const struct program *program, uint64_t *name)
 {
-    loaded_list list = {0};
+    loader_list list = {0};
     program_list_loaded(program, &list);
     uint64_t control = 0;
     for (size_t i = 0; i < list.count && !control; i++) {
-        const struct loaded_object *loaded = &list.items[i];
-        const struct module *known = program_find(program, loaded->dynamic);
-        struct object object;
+        const struct loader_entry *loaded = &list.items[i];
+        const struct program_module *known = program_find(program, loaded->dynamic);
+        struct mapped_object object;
         if ((known && known->object.dynamic == loaded->dynamic && known->role != ROLE_HEAPATTACH) ||
             !object_init(&object, program->process, loaded->bias))
             continue;
@@ -102,7 +102,7 @@ static long create_memfd(struct remote *remote, char *path)
     if (file < 0)
         return file;
     remote_defer_syscall(remote, SYS_close, (uint64_t)file, 0);
-    /* The loader remembers this name, and would hand our library to a program that later used the same. */
+    /* The dots make the name unusual: a later dlopen of the same name by the program would get our library. */
     snprintf(path, PATH_SIZE, "/proc/thread-self/./fd/./%ld", file);
     long probe = open_remotely(remote, copy_string(remote, path), O_RDONLY);
     if (probe >= 0)
@@ -127,7 +127,7 @@ static bool allows_code(const struct process *process, const char *folder)
     return allowed;
 }
 
-/* The target creates and removes the file itself, so it is never one that only we could write. */
+/* The target creates and removes the file itself, so that no path in its root is written with our privileges. */
 static long create_file(struct remote *remote, char *path)
 {
     static const char *const folders[] = {"/tmp/", "/dev/shm/", "/var/tmp/", "/run/", "/"};
@@ -162,7 +162,7 @@ static bool write_library(struct remote *remote, long file, const void *library,
 /* A call gives only the low half of the message's address. The message is known by the path that it starts with. */
 static const char *read_dlerror(struct remote *remote, const char *path, char *message, size_t size)
 {
-    uint32_t low_half = (uint32_t)remote_call(remote, remote->glibc->dlerror, ARGUMENTS(0));
+    uint32_t low_half = (uint32_t)remote_call(remote, remote->libc->dlerror, ARGUMENTS(0));
     struct maps maps;
     struct error ignored;
     const char *reason = NULL;
@@ -176,29 +176,29 @@ static const char *read_dlerror(struct remote *remote, const char *path, char *m
     }
     maps_deinit(&maps);
     /* A second call frees the message. */
-    remote_call(remote, remote->glibc->dlerror, ARGUMENTS(0));
+    remote_call(remote, remote->libc->dlerror, ARGUMENTS(0));
     return reason;
 }
 
 static bool call_dlopen(struct remote *remote, const struct program *program, const char *path, struct error *error)
 {
-    const struct glibc *glibc = remote->glibc;
-    if (glibc->dlerror) {
+    const struct libc *libc = remote->libc;
+    if (libc->dlerror) {
         /* dlopen would free a message that the program has yet to ask for, so that is put aside. */
-        uint64_t state = remote->errno_address + glibc->dlerror_state_from_errno, none = 0;
+        uint64_t state = remote->errno_address + libc->dlerror_state_from_errno, none = 0;
         remote_defer_restoring(remote, state, sizeof none);
-        remote_call(remote, glibc->wmemcpy,
-                    ARGUMENTS(state, remote_copy(remote, &none, sizeof none), sizeof none / sizeof(wchar_t)));
+        remote_call(remote, libc->copy_words,
+                    ARGUMENTS(state, remote_copy(remote, &none, sizeof none), sizeof none / sizeof(uint32_t)));
     }
-    remote_call(remote, glibc->dlopen, ARGUMENTS(copy_string(remote, path), glibc->dlopen_flags));
+    remote_call(remote, libc->dlopen, ARGUMENTS(copy_string(remote, path), libc->dlopen_flags));
     uint64_t name;
     if (remote->state == REMOTE_IN_HAND && find_library(program, &name)) {
-        /* Debuggers and backtrace libraries open an object by this name, which would be some other descriptor. */
+        /* Debuggers and backtrace libraries open an object by its name, and that descriptor's number will be reused. */
         process_write(program->process, name, LIBRARY_MEMFD_NAME, sizeof LIBRARY_MEMFD_NAME);
         return true;
     }
     char message[512];
-    const char *reason = glibc->dlerror ? read_dlerror(remote, path, message, sizeof message) : NULL;
+    const char *reason = libc->dlerror ? read_dlerror(remote, path, message, sizeof message) : NULL;
     error_set(error, "it cannot load the library: %s", reason ? reason : "dlopen failed");
     if (reason && strstr(reason, "static TLS"))
         return error_set_remedy(error, "start it with GLIBC_TUNABLES=glibc.rtld.optional_static_tls=4096");
@@ -239,7 +239,7 @@ enum loader_result loader_load(struct remote *remote, const struct program *prog
         result = LOADER_FAILED;
     else if (hold_forks && !fork_gate_close(remote, program))
         result = LOADER_CANNOT_HOLD_FORKS;
-    else if (!take_lock(remote, remote->glibc->list_lock))
+    else if (!take_lock(remote, remote->libc->list_lock))
         result = LOADER_LIST_IS_BUSY;
     else if (call_dlopen(remote, program, path, error))
         result = LOADER_DONE;

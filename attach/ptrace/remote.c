@@ -14,25 +14,22 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/syscall.h>
-#include <wchar.h>
 
 enum {
     CALL_STACK_SIZE = 256 << 10,
     CLEANUP_STACK_SIZE = 512,
-    SETXID_SIGNAL = 33,
     HIGHEST_ERRNO = 4095,
 };
 
-#define VECTOR_ALIGNMENT UINT64_C(64)
 #define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
 
 /*
- * A fault that finds its signal blocked makes the kernel drop the program's handler. A thread in setuid waits for all
- * others to take SETXID_SIGNAL, with a lock held that dlopen needs. SIGXFSZ has to arrive for us to discard it.
+ * A fault that finds its signal blocked makes the kernel drop the program's handler. SIGXFSZ has to arrive for us to
+ * discard it.
  */
 #define SIGNALS_LEFT_OPEN                                                                                       \
     (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGTRAP) | \
-     SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(SETXID_SIGNAL) | SIGNAL_BIT(SIGXFSZ))
+     SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(LIBC_SETUID_SIGNAL) | SIGNAL_BIT(SIGXFSZ))
 
 static uint64_t next_frame(const struct remote *remote)
 {
@@ -42,7 +39,7 @@ static uint64_t next_frame(const struct remote *remote)
 static cpu_registers registers_for_frame(const struct remote *remote, uint64_t frame)
 {
     cpu_registers registers = remote->original;
-    cpu_enter_frame(&registers, &remote->glibc->gadgets, frame);
+    cpu_enter_frame(&registers, &remote->libc->gadgets, frame);
     return registers;
 }
 
@@ -50,7 +47,7 @@ static bool write_frame(const struct remote *remote, uint64_t address, const cpu
                         uint64_t vectors)
 {
     struct cpu_frame frame;
-    cpu_frame_init(&frame, &remote->glibc->gadgets, registers, mask, vectors);
+    cpu_frame_init(&frame, &remote->libc->gadgets, registers, mask, vectors);
     return process_write(remote->tracee->process, address, &frame, sizeof frame);
 }
 
@@ -126,7 +123,7 @@ static bool step_towards_frame(struct remote *remote, uint64_t frame)
     if (remote->at_frame)
         return true;
     withhold_fatal_call(remote);
-    /* The kernel has one record of a sleep to resume for each thread, and these overwrite it. */
+    /* The kernel remembers one interrupted sleep for each thread. These calls replace the program's own. */
     long number = cpu_syscall_number(registers);
     remote->lost_deadline |= number == SYS_nanosleep || number == SYS_clock_nanosleep ||
                              cpu_syscall_result(registers) == -ERESTART_RESTARTBLOCK;
@@ -172,9 +169,10 @@ static void aim_call(struct remote *remote, uint64_t function, const uint64_t *a
     cpu_registers registers = remote->original;
     cpu_call(&registers, function, arguments, frame);
     if (marker)
-        cpu_add_detour(&registers, remote->tracee->process, &remote->glibc->gadgets, remote->glibc->raise,
+        cpu_add_detour(&registers, remote->tracee->process, &remote->libc->gadgets, remote->libc->raise,
                        (uint64_t)marker);
-    /* A seccomp filter would see a skipped call as number -1, and might kill for it. */
+    /* It is entering rt_sigreturn, which must not run. A filter might kill for a skipped call, so getpid runs instead.
+     */
     if (remote->at_frame)
         cpu_replace_syscall(&registers, SYS_getpid, NULL);
     tracee_set_registers(remote->tracee, &registers);
@@ -191,7 +189,7 @@ static int32_t call_on_frame(struct remote *remote, uint64_t function, const uin
         run_until(remote, tracee_run_to_signal, TRACEE_SIGNALLED);
     if (!run_to_frame(remote, frame))
         return -ESRCH;
-    return cpu_call_result(&remote->tracee->registers, &remote->glibc->gadgets);
+    return cpu_call_result(&remote->tracee->registers, &remote->libc->gadgets);
 }
 
 static void write_call_frame(const struct remote *remote)
@@ -218,7 +216,7 @@ int32_t remote_call_untraced(struct remote *remote, uint64_t function, const uin
     return call_on_own_stack(remote, function, arguments, remote->marker);
 }
 
-bool remote_try_locking_call(struct remote *remote, const struct object *owner, uint64_t function,
+bool remote_try_locking_call(struct remote *remote, const struct mapped_object *owner, uint64_t function,
                              const uint64_t *arguments, uint64_t unlock, uint64_t patience)
 {
     if (remote->state != REMOTE_IN_HAND)
@@ -273,15 +271,15 @@ void remote_defer(struct remote *remote, uint64_t function, const uint64_t *argu
 void remote_defer_syscall(struct remote *remote, long number, uint64_t first, uint64_t second)
 {
     /* Unlike close and its kind, syscall() is no cancellation point. */
-    remote_defer(remote, remote->glibc->syscall, ARGUMENTS((uint64_t)number, first, second));
+    remote_defer(remote, remote->libc->syscall, ARGUMENTS((uint64_t)number, first, second));
 }
 
 void remote_defer_restoring(struct remote *remote, uint64_t address, size_t size)
 {
     uint64_t value;
     if (process_read(remote->tracee->process, address, &value, size))
-        remote_defer(remote, remote->glibc->wmemcpy,
-                     ARGUMENTS(address, remote_copy(remote, &value, size), size / sizeof(wchar_t)));
+        remote_defer(remote, remote->libc->copy_words,
+                     ARGUMENTS(address, remote_copy(remote, &value, size), size / sizeof(uint32_t)));
 }
 
 void remote_clean_up(struct remote *remote, size_t count)
@@ -290,7 +288,7 @@ void remote_clean_up(struct remote *remote, size_t count)
         const struct remote_cleanup *cleanup = &remote->cleanups[--remote->cleanup_count];
         const uint64_t *arguments = cleanup->arguments;
         /* Going straight to the kernel takes fewer stops. */
-        if (cleanup->function == remote->glibc->syscall)
+        if (cleanup->function == remote->libc->syscall)
             remote_syscall(remote, (long)arguments[0], ARGUMENTS(arguments[1], arguments[2], arguments[3]));
         else
             call_on_frame(remote, cleanup->function, arguments, next_frame(remote), 0);
@@ -324,9 +322,9 @@ bool remote_prepare_calls(struct remote *remote, size_t extra_scratch, struct er
     remote->scratch = remote->call_frame + sizeof(struct cpu_frame);
     remote->scratch_end = mapping + size;
 
-    /* errno lies close to the thread pointer, which gives the rest of its address. */
+    /* A call gives only the low half of errno's address. It lies close to the thread pointer, which gives the rest. */
     uint64_t thread_pointer = cpu_thread_pointer(&remote->original);
-    uint32_t low_half = (uint32_t)remote_call(remote, remote->glibc->errno_location, ARGUMENTS(0));
+    uint32_t low_half = (uint32_t)remote_call(remote, remote->libc->errno_location, ARGUMENTS(0));
     remote->errno_address = thread_pointer + (uint64_t)(int32_t)(low_half - (uint32_t)thread_pointer);
     remote_defer_restoring(remote, remote->errno_address, sizeof(int));
     return true;
@@ -337,14 +335,14 @@ static bool write_last_frame(struct remote *remote, const struct maps *maps)
     struct cpu_vectors for_frame;
     cpu_vectors_for_frame(&remote->vectors, &for_frame);
     size_t frames_size = (REMOTE_MOST_CLEANUPS + 1) * sizeof(struct cpu_frame);
-    remote->workspace_size = CLEANUP_STACK_SIZE + frames_size + for_frame.size + VECTOR_ALIGNMENT;
+    remote->workspace_size = CLEANUP_STACK_SIZE + frames_size + for_frame.size + CPU_VECTORS_ALIGNMENT;
     remote->workspace = workspace_find(remote->tracee, maps, remote->workspace_contents, remote->workspace_size);
     if (!remote->workspace)
         return false;
-    uint64_t vectors = roundup(remote->workspace + CLEANUP_STACK_SIZE + frames_size, VECTOR_ALIGNMENT);
+    uint64_t vectors = roundup(remote->workspace + CLEANUP_STACK_SIZE + frames_size, CPU_VECTORS_ALIGNMENT);
     remote->last_frame = vectors - sizeof(struct cpu_frame);
 
-    /* rt_sigreturn restarts no system call, and forgets a sleep's deadline. So the normal path avoids it. */
+    /* rt_sigreturn restarts no system call, so the frame points back at the instruction that made it. */
     cpu_registers registers = remote->original;
     if (tracee_is_blocked(remote->tracee))
         cpu_repeat_syscall(&registers);
@@ -352,7 +350,10 @@ static bool write_last_frame(struct remote *remote, const struct maps *maps)
            write_frame(remote, remote->last_frame, &registers, remote->original_mask, vectors);
 }
 
-/* A tracer is told even of a signal that is ignored. With the tracer gone, raising it does nothing. */
+/*
+ * Picks a signal that the program ignores, which the thread can raise to tell us that a call has returned. A tracer
+ * is told even of an ignored signal, and if the tracer has died, raising it does nothing.
+ */
 static int choose_marker(const struct remote *remote)
 {
     static const int ignored_by_default[] = {SIGURG, SIGWINCH, SIGCHLD};
@@ -365,10 +366,10 @@ static int choose_marker(const struct remote *remote)
     return 0;
 }
 
-bool remote_begin(struct remote *remote, struct tracee *tracee, const struct glibc *glibc, const struct maps *maps,
+bool remote_begin(struct remote *remote, struct tracee *tracee, const struct libc *libc, const struct maps *maps,
                   const struct filters *filters)
 {
-    *remote = (struct remote){.tracee = tracee, .glibc = glibc, .filters = filters, .original = tracee->registers};
+    *remote = (struct remote){.tracee = tracee, .libc = libc, .filters = filters, .original = tracee->registers};
     if (!cpu_vectors_save(&remote->vectors, tracee->id) || !tracee_get_signal_mask(tracee, &remote->original_mask) ||
         !write_last_frame(remote, maps))
         return false;
@@ -377,7 +378,7 @@ bool remote_begin(struct remote *remote, struct tracee *tracee, const struct gli
     remote->blocking_mask =
         remote->original_mask | ~(SIGNALS_LEFT_OPEN | (remote->marker ? SIGNAL_BIT(remote->marker) : 0));
 
-    /* In this order, so that signals are blocked only while the frame is there to unblock them. */
+    /* The registers come first: if we die after blocking signals, the frame must be there to unblock them. */
     cpu_registers registers = registers_for_frame(remote, remote->last_frame);
     return tracee_set_registers(tracee, &registers) && tracee_set_signal_mask(tracee, remote->blocking_mask);
 }
@@ -385,14 +386,17 @@ bool remote_begin(struct remote *remote, struct tracee *tracee, const struct gli
 void remote_end(struct remote *remote)
 {
     remote_clean_up(remote, 0);
-    /* Back to the kind of stop that it was taken from, after which the kernel restarts what was interrupted. */
+    /*
+     * The frame would lose a sleep's deadline, so we restore the registers ourselves. That has to be in the kind of
+     * stop that the thread was taken from, since only after that one does the kernel restart an interrupted call.
+     */
     if (!aim_syscall(remote, SYS_getpid, NULL) || !run_until(remote, tracee_run_to_interrupt, TRACEE_INTERRUPTED))
         return;
     if (remote->lost_deadline && cpu_syscall_number(&remote->original) >= 0 &&
         cpu_syscall_result(&remote->original) == -ERESTART_RESTARTBLOCK)
         cpu_set_syscall_result(&remote->original,
                                cpu_syscall_number(&remote->original) == SYS_restart_syscall ? -EINTR : -ERESTARTNOHAND);
-    /* The registers come last: until then, the frame can still do it all. */
+    /* The registers come last: if we die before that, the thread still restores itself through the frame. */
     if (cpu_vectors_restore(&remote->vectors, remote->tracee->id) &&
         tracee_set_signal_mask(remote->tracee, remote->original_mask) &&
         tracee_set_registers(remote->tracee, &remote->original))

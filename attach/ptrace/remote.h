@@ -8,7 +8,7 @@
 #pragma once
 
 #include "attach/ptrace/filters.h"
-#include "attach/ptrace/glibc.h"
+#include "attach/ptrace/libc.h"
 #include "attach/ptrace/tracee.h"
 
 /* The arguments of a call, of which those left out are 0. */
@@ -22,7 +22,7 @@ struct remote_cleanup {
 
 struct remote {
     struct tracee *tracee;
-    const struct glibc *glibc;
+    const struct libc *libc;
     const struct filters *filters;
     uint64_t errno_address;
 
@@ -51,7 +51,7 @@ struct remote {
 };
 
 /* Takes the thread over. Fails, having changed nothing, if its stack has no room. */
-bool remote_begin(struct remote *remote, struct tracee *tracee, const struct glibc *glibc, const struct maps *maps,
+bool remote_begin(struct remote *remote, struct tracee *tracee, const struct libc *libc, const struct maps *maps,
                   const struct filters *filters);
 
 /* Runs the clean-ups and restores the thread, which is then ready for tracee_release(). */
@@ -73,7 +73,7 @@ int32_t remote_call_untraced(struct remote *remote, uint64_t function, const uin
  * Calls a function that begins by taking a lock which lies in `owner`, and has no timeout. Fails, with nothing done,
  * if the lock stays taken for `patience`. Otherwise `unlock`, unless it is 0, has become a clean-up.
  */
-bool remote_try_locking_call(struct remote *remote, const struct object *owner, uint64_t function,
+bool remote_try_locking_call(struct remote *remote, const struct mapped_object *owner, uint64_t function,
                              const uint64_t *arguments, uint64_t unlock, uint64_t patience);
 
 /* Copies data to the scratch memory and returns its address there. */

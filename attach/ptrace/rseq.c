@@ -75,7 +75,9 @@ static uint64_t search_for_area(const struct tracee *tracee, const struct maps *
 {
     uint64_t thread_pointer = cpu_thread_pointer(&tracee->registers), value;
     uint64_t above_stack = thread_pointer - cpu_stack_pointer(&tracee->registers);
-    uint64_t found = search_around(tracee, maps, thread_pointer, MIN(above_stack, LARGEST_SEARCH), THREAD_RECORD_SIZE);
+    uint64_t below = cpu_tls_lies_below ? MIN(above_stack, LARGEST_SEARCH) : THREAD_RECORD_SIZE;
+    uint64_t found =
+        search_around(tracee, maps, thread_pointer, below, cpu_tls_lies_below ? THREAD_RECORD_SIZE : LARGEST_SEARCH);
     for (int i = 0; !found && cpu_unwind_register(&tracee->registers, i, &value); i++)
         found = search_around(tracee, maps, value, AREA_SIZE, AREA_SIZE);
     return found;

@@ -7,7 +7,7 @@
 uint64_t spare_code_find(const struct program *program)
 {
     /* These are never unloaded. */
-    const struct module *hosts[] = {program->loader, program->libc, program->executable};
+    const struct program_module *hosts[] = {program->loader, program->libc, program->executable};
     for (size_t i = 0; i < LENGTH_OF(hosts); i++) {
         uint64_t code_end = hosts[i] ? hosts[i]->object.code_end : 0;
         uint64_t page_end = roundup(code_end, (uint64_t)getpagesize());

@@ -11,7 +11,7 @@ struct survey {
     pid_array less_filtered;
 };
 
-/* Fails for what rules out borrowing a thread for any purpose. Needs survey_deinit() either way. */
+/* Fails if no thread could be borrowed, whether to attach or to detach. Needs survey_deinit() either way. */
 bool survey_init(struct survey *survey, const struct process *process, bool ignore_seccomp, struct error *error);
 void survey_deinit(struct survey *survey);
 

@@ -14,7 +14,7 @@
 #define SYS_epoll_pwait2 441
 #endif
 
-static const struct syscall {
+static const struct syscall_traits {
     long number;
     enum stop_effect effect;
     bool fails_with_eintr; /* The socket calls do when the socket has a timeout. */
@@ -65,12 +65,12 @@ static const struct syscall {
     {SYS_copy_file_range, STOP_CUTS_SHORT, true},
 };
 
-static struct syscall find(long number)
+static struct syscall_traits find(long number)
 {
     for (size_t i = 0; i < LENGTH_OF(syscalls); i++)
         if (syscalls[i].number == number)
             return syscalls[i];
-    return (struct syscall){number, STOP_UNKNOWN, false};
+    return (struct syscall_traits){number, STOP_UNKNOWN, false};
 }
 
 enum stop_effect syscall_stop_effect(long number, const uint64_t arguments[6])

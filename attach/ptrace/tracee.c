@@ -15,7 +15,7 @@
 
 enum { SYSCALL_STOP = SIGTRAP | 0x80 };
 
-/* Most stops come sooner than a sleeping processor would wake. But on a busy one, yielding costs a time slice. */
+/* Most stops come within microseconds, so we first yield and do not sleep, unless a yield has cost a time slice. */
 #define EAGER_TIME (100 * MICROSECOND)
 #define SHORTEST_NAP (10 * MICROSECOND)
 #define LONGEST_NAP MILLISECOND
@@ -37,7 +37,7 @@ static enum tracee_stop classify_stop(struct tracee *tracee, int status)
     return TRACEE_SIGNALLED;
 }
 
-/* Polls, because only a signal could end a blocking wait, and the signals of this process are not ours to use. */
+/* Polls, because waitid has no timeout, and a timer's signal would disturb the rest of heapattach. */
 static enum tracee_stop wait_for_stop(struct tracee *tracee)
 {
     for (uint64_t start = clock_now();;) {

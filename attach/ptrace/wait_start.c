@@ -24,41 +24,57 @@ static long count_sleeps(const struct process *process, pid_t thread)
     return count;
 }
 
-/* Takes the text of a sched file. Returns when the thread last ran, by its processor's own clock, or 0. */
-static uint64_t parse_last_run(char *text)
+/*
+ * When a thread last ran, in nanoseconds by two clocks of its processor. Both are 0 where the kernel does not tell.
+ * `running` is exact, but stays that of the old processor if the thread is moved just after it has fallen asleep.
+ * `load` is always of the present one, but is offset by the time for which the thread's control group was throttled.
+ */
+struct last_run {
+    uint64_t running, load;
+};
+
+/* Takes the text of a sched file, where a time is in nanoseconds, or in milliseconds if it has a point. */
+static uint64_t parse_time(const char *text, const char *key)
 {
-    char *field = text ? strstr(text, "\nse.exec_start") : NULL;
-    char *number = field ? strchr(field, ':') : NULL;
-    uint64_t milliseconds = number ? strtoull(number + 1, &number, 10) : 0;
-    uint64_t time = number && *number == '.' ? milliseconds * MILLISECOND + strtoull(number + 1, NULL, 10) : 0;
-    free(text);
-    return time;
+    const char *line = text ? strstr(text, key) : NULL;
+    char *rest = line ? strchr(line, ':') : NULL;
+    uint64_t number = rest ? strtoull(rest + 1, &rest, 10) : 0;
+    return rest && *rest == '.' ? number * MILLISECOND + strtoull(rest + 1, NULL, 10) : number;
 }
 
-/* Each processor's clock leaves out the time that was stolen from it, so it has to be read on that processor. */
-static uint64_t read_processor_clock(unsigned processor)
+/* Frees the text. */
+static struct last_run parse_last_run(char *text)
+{
+    struct last_run times = {parse_time(text, "\nse.exec_start"), parse_time(text, "\nse.avg.last_update_time")};
+    free(text);
+    return times;
+}
+
+/* Each processor's clocks leave out the time that was stolen from it, so they have to be read on that processor. */
+static struct last_run read_processor_clocks(unsigned processor)
 {
     cpu_set_t ours, theirs;
     CPU_ZERO(&theirs);
     CPU_SET(processor, &theirs);
     if (sched_getaffinity(0, sizeof ours, &ours) != 0 || sched_setaffinity(0, sizeof theirs, &theirs) != 0)
-        return 0;
-    /* This makes the kernel bring our own time of last running up to date. */
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &(struct timespec){0});
-    uint64_t now = parse_last_run(procfs_read(AT_FDCWD, "/proc/thread-self/sched"));
+        return (struct last_run){0};
+    /* Waking up brings our own times up to date. */
+    clock_sleep(10 * MICROSECOND);
+    struct last_run now = parse_last_run(procfs_read(AT_FDCWD, "/proc/thread-self/sched"));
     sched_setaffinity(0, sizeof ours, &ours);
     return now;
 }
 
-/* Never more than the truth. 0 where the kernel does not tell. */
+/* The lower of the two clocks' answers, so that no wait ends early. 0 where the kernel does not tell. */
 static uint64_t measure_time_asleep(const struct process *process, pid_t thread)
 {
     struct task_stat stat;
-    uint64_t last_run = parse_last_run(procfs_read(process->directory, "task/%d/sched", thread));
-    if (!last_run || !procfs_read_thread_stat(process, thread, &stat) || stat.state != 'S')
+    struct last_run then = parse_last_run(procfs_read(process->directory, "task/%d/sched", thread));
+    if (!then.running || !procfs_read_thread_stat(process, thread, &stat) || stat.state != 'S')
         return 0;
-    uint64_t now = read_processor_clock(stat.processor);
-    return now > last_run ? now - last_run : 0;
+    struct last_run now = read_processor_clocks(stat.processor);
+    return now.running > then.running && now.load > then.load ? MIN(now.running - then.running, now.load - then.load)
+                                                              : 0;
 }
 
 static void wait_for_next_wait(struct wait_start *start, const struct process *process, uint64_t limit)
@@ -101,6 +117,6 @@ uint64_t wait_start_confirm(const struct wait_start *start, const struct process
 {
     /* The stop itself counts as one sleep. */
     bool is_same_wait = start->latest && stop_began - start->looked_at < LONGEST_BLIND_TIME &&
-                        count_sleeps(process, start->thread) == start->sleeps + 1;
+                        count_sleeps(process, start->thread) <= start->sleeps + 1;
     return is_same_wait ? start->latest : clock_now();
 }

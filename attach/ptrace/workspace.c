@@ -1,11 +1,13 @@
 #include "attach/ptrace/workspace.h"
 
+#include "attach/ptrace/libc.h"
+
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <time.h>
 
-enum { THREAD_RECORD_WORDS = 256, RECORD_DISTANCE_FROM_TOP = 1 << 16, ROOM_FOR_A_HANDLER = 1 << 16 };
+enum { ROOM_FOR_A_HANDLER = 1 << 16 };
 
 /* The stack that the thread was born with. It may be running on another, that of a coroutine. */
 struct native_stack {
@@ -14,26 +16,11 @@ struct native_stack {
     bool grows;
 };
 
-/* glibc's record of a thread is at the top of its stack, and has that stack's address, size and guard in a row. */
-static bool find_thread_stack(const struct tracee *tracee, struct native_stack *stack)
-{
-    uint64_t record = cpu_thread_pointer(&tracee->registers), words[THREAD_RECORD_WORDS];
-    if (!process_read(tracee->process, record, words, sizeof words))
-        return false;
-    for (size_t i = 0; i + 2 < LENGTH_OF(words); i++) {
-        uint64_t start = words[i], size = words[i + 1], guard = words[i + 2];
-        if (start && start < record && size > record - start && size - (record - start) < RECORD_DISTANCE_FROM_TOP &&
-            guard < record - start) {
-            *stack = (struct native_stack){start, record, start + guard, false};
-            return true;
-        }
-    }
-    return false;
-}
-
 static bool find_native_stack(const struct tracee *tracee, const struct maps *maps, struct native_stack *stack)
 {
-    if (find_thread_stack(tracee, stack)) {
+    struct libc_stack given;
+    if (libc_find_thread_stack(tracee, &given)) {
+        *stack = (struct native_stack){given.start, given.end, given.guard_end, false};
         /* A runtime may have put guard pages of its own inside it. */
         const struct mapping *mapping = maps_find(maps, stack->end);
         if (mapping)
@@ -70,7 +57,8 @@ uint64_t workspace_find(const struct tracee *tracee, const struct maps *maps, vo
     uint64_t bottom = stack.lowest_usable + sizeof(struct timespec), limit = is_native ? top : stack.end;
     bool has_room = limit >= bottom + size;
 
-    /* What lies just below the stack pointer can be the end of a coroutine's stack, so the far end is safer. */
+    /* A program may keep a coroutine's stack inside this one, with live data below it. So the far end is tried first.
+     */
     uint64_t address = stack.grows ? bottom : bottom + MIN((limit - bottom - size) / 2, ROOM_FOR_A_HANDLER);
     if (has_room && is_untouched(tracee, address, contents, size))
         return address;

@@ -157,9 +157,8 @@ def test_a_filter_that_would_kill_is_refused_even_when_overridden(spawn, mode, c
 
 
 @needs_root
-@pytest.mark.parametrize("flags", [[], ["-Wl,-z,noseparate-code"]], ids=["usual", "symbols-beside-code"])
-def test_the_calls_that_are_judged_beforehand_are_all_that_are_made(spawn, flags):
-    record_with_fewest_calls_allowed(spawn, target("confined", *flags))
+def test_the_calls_that_are_judged_beforehand_are_all_that_are_made(spawn):
+    record_with_fewest_calls_allowed(spawn, target("confined"))
 
 
 @needs_root

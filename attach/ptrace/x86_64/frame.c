@@ -22,7 +22,7 @@ enum {
     XSAVE_CPUID_LEAF = 0xd,
 };
 
-struct frame {
+struct signal_frame {
     uint64_t padding; /* Gives a function the stack alignment that it expects. */
     uint64_t return_addresses[2];
     /* The kernel's struct ucontext, but for the mask at its end. */
@@ -32,13 +32,13 @@ struct frame {
     uint64_t signal_mask;
 };
 
-_Static_assert(sizeof(struct frame) <= sizeof(struct cpu_frame), "the frame fits");
+_Static_assert(sizeof(struct signal_frame) <= sizeof(struct cpu_frame), "the frame fits");
 _Static_assert(sizeof(struct cpu_frame) % 16 == 0, "frames can be stacked");
 
 /* mov $15, %rax; syscall */
 static const unsigned char sigreturn_code[] = {0x48, 0xc7, 0xc0, 0x0f, 0x00, 0x00, 0x00, 0x0f, 0x05};
 
-bool cpu_find_gadgets(struct cpu_gadgets *gadgets, const struct object *libc)
+bool cpu_find_gadgets(struct cpu_gadgets *gadgets, const struct mapped_object *libc)
 {
     /* xchg %eax, REGISTER; ret. Each is also the end of an ordinary setcc into %bl, so libc has plenty. */
     static const struct {
@@ -120,7 +120,7 @@ void cpu_frame_init(struct cpu_frame *frame, const struct cpu_gadgets *gadgets, 
                     uint64_t signal_mask, uint64_t vectors_address)
 {
     const cpu_registers *r = registers;
-    const struct frame filled = {
+    const struct signal_frame filled = {
         .return_addresses = {gadgets->keep_result, gadgets->sigreturn},
         .flags = CONTEXT_HAS_XSAVE_AND_SS,
         /* ptrace cannot read the alternate stack. rt_sigreturn ignores an invalid one and keeps what there is. */
@@ -139,12 +139,12 @@ void cpu_frame_init(struct cpu_frame *frame, const struct cpu_gadgets *gadgets, 
 
 void cpu_enter_frame(cpu_registers *registers, const struct cpu_gadgets *gadgets, uint64_t frame)
 {
-    cpu_jump(registers, gadgets->sigreturn, frame + offsetof(struct frame, flags));
+    cpu_jump(registers, gadgets->sigreturn, frame + offsetof(struct signal_frame, flags));
 }
 
 void cpu_call(cpu_registers *registers, uint64_t function, const uint64_t *arguments, uint64_t frame)
 {
-    cpu_jump(registers, function, frame + offsetof(struct frame, return_addresses));
+    cpu_jump(registers, function, frame + offsetof(struct signal_frame, return_addresses));
     registers->eflags &= ~(uint64_t)(DIRECTION_FLAG | ALIGNMENT_CHECK_FLAG);
     registers->rax = 0;
     /* A function takes its arguments as a system call does, but for the fourth. */
@@ -164,7 +164,7 @@ bool cpu_add_detour(cpu_registers *registers, const struct process *process, con
 
 bool cpu_has_reached_frame(const cpu_registers *registers, uint64_t frame)
 {
-    return registers->orig_rax == SYS_rt_sigreturn && registers->rsp == frame + offsetof(struct frame, flags);
+    return registers->orig_rax == SYS_rt_sigreturn && registers->rsp == frame + offsetof(struct signal_frame, flags);
 }
 
 int32_t cpu_call_result(const cpu_registers *registers, const struct cpu_gadgets *gadgets)

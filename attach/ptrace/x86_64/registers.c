@@ -8,7 +8,7 @@ enum { SYSCALL_INSTRUCTION_SIZE = 2 };
 
 const uint32_t cpu_audit_architecture = AUDIT_ARCH_X86_64;
 const uint64_t cpu_red_zone = 128;
-const uint64_t cpu_thread_id_offset = 0x2d0;
+const bool cpu_tls_lies_below = true;
 
 uint64_t cpu_instruction_pointer(const cpu_registers *registers)
 {
