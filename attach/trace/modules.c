@@ -55,8 +55,19 @@ static bool was_in_earlier_list(struct module_state *modules, const struct loade
     return was_listed;
 }
 
+/* Moves what the present line is about to cost to the account of repeated lists. `fields` is what follows its tag. */
+static bool count_as_relisted(struct reader *reader, const char *tag, const char *fields)
+{
+    uint64_t cost = COST_PER_LINE + strlen(tag) + (uint64_t)((const char *)rawmemchr(fields, '\n') + 1 - fields);
+    reader->cost -= cost;
+    reader->relisted_bytes += cost;
+    return reader->relisted_bytes <= FREE_COST + RELISTED_PER_STORED_BYTE * reader->stored_bytes ||
+           reader_reject_as_bomb(reader);
+}
+
 bool modules_parse_module(struct reader *reader)
 {
+    const char *fields = reader->at;
     struct module_state *modules = &reader->modules;
     const char *name = field_string(reader, false);
     if (!name)
@@ -76,7 +87,9 @@ bool modules_parse_module(struct reader *reader)
         if (!parse_segment(reader, &module))
             return false;
     ARRAY_PUSH(&modules->loaded, module);
-    reader->line_relists = modules->is_relisted = was_in_earlier_list(modules, &module);
+    modules->is_relisted = was_in_earlier_list(modules, &module);
+    if (modules->is_relisted && !count_as_relisted(reader, TAG_MODULE, fields))
+        return false;
     return modules->loaded.count <= MAX_MODULES ||
            error_set(reader->error, "more than %d modules are loaded at once", MAX_MODULES);
 }
@@ -86,6 +99,7 @@ bool modules_parse_build_id(struct reader *reader)
     if (!reader->modules.loaded.count)
         return error_set(reader->error, "a build id must follow its module");
     struct loaded_module *module = &reader->modules.loaded.items[reader->modules.loaded.count - 1];
+    const char *fields = reader->at;
     const char *digits = field_word(reader);
     size_t length = strlen(digits);
     if (length % 2 || length > (size_t)MAX_BUILD_ID * 2 || digits[strspn(digits, "0123456789abcdefABCDEF")])
@@ -94,8 +108,8 @@ bool modules_parse_build_id(struct reader *reader)
     uint32_t number;
     if (index_add(&reader->modules.build_index, (uint64_t)module->path << 32 | module->build_id, &number))
         reader_add_build_id(reader, module->path, digits);
-    else
-        reader->line_relists = reader->modules.is_relisted;
+    else if (reader->modules.is_relisted && !count_as_relisted(reader, TAG_BUILD_ID, fields))
+        return false;
     reader->modules.is_relisted = false;
     return true;
 }

@@ -54,6 +54,11 @@ bool reader_apply(struct reader *reader, const struct trace_event *events, size_
     return reader_reject_total(reader);
 }
 
+bool reader_reject_as_bomb(struct reader *reader)
+{
+    return error_set(reader->error, "it expands far more than any real trace does");
+}
+
 bool reader_reject_as_foreign(struct reader *reader)
 {
     error_set(reader->error, "this is not a trace: it does not begin with a 'v' line");

@@ -5,6 +5,16 @@
 #include "attach/base/error.h"
 #include "attach/trace/trace.h"
 
+/* A small compressed file must not take all our memory or time. Its lines other than events may cost FREE_COST, and
+ * more for each byte of the file. Real traces cost a few dozen for each. */
+enum {
+    FREE_COST = 64 << 20,
+    COST_PER_STORED_BYTE = 200,
+    COST_PER_LINE = 16, /* Besides its length. */
+    /* Lists of modules that repeat are counted apart, because they compress far better: 300 to 1 is real. */
+    RELISTED_PER_STORED_BYTE = 5000,
+};
+
 /* Live blocks of one kind that were born in one tick. */
 struct block_run {
     uint32_t birth, older;
@@ -57,7 +67,6 @@ struct reader {
     uint64_t stored_bytes;   /* What the text so far took in its file. */
     uint64_t cost;           /* Roughly the memory that its lines other than events ask for. */
     uint64_t relisted_bytes; /* The lines that only list a module again, which ask for none. */
-    bool line_relists;       /* The present line is one of them. */
 
     /* The catalog may hold other traces too. This trace's node N is the catalog's first_node + N. */
     uint32_t first_node;
@@ -80,6 +89,7 @@ struct line_type {
 bool reader_add_site(struct reader *reader, uint32_t node, struct site site, uint32_t *number);
 void reader_add_build_id(struct reader *reader, uint32_t module, const char *build_id);
 bool reader_reject_total(struct reader *reader);
+bool reader_reject_as_bomb(struct reader *reader);
 bool reader_reject_as_foreign(struct reader *reader);
 
 /* Hands the sink the events of the last `count` lines. */

@@ -11,16 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MAX_LINE = 4 << 20,
-    /* A small compressed file must not take all our memory or time. Its lines other than events may cost this much,
-     * and this much more for each byte of the file. Real traces cost a few dozen for each. */
-    FREE_COST = 64 << 20,
-    COST_PER_STORED_BYTE = 200,
-    COST_PER_LINE = 16,
-    /* Lists of modules that repeat are counted apart, because they compress far better: 300 to 1 is real. */
-    RELISTED_PER_STORED_BYTE = 8000,
-};
+enum { MAX_LINE = 4 << 20 };
 
 #define MAX_COST (UINT64_C(16) << 30) /* Keeps the number of anything within 32 bits. */
 
@@ -146,11 +137,9 @@ static bool read_line(struct reader *reader)
     reader->at = (const char *)rawmemchr(reader->at, '\n') + 1;
     if (is_event)
         return true;
-    *(reader->line_relists ? &reader->relisted_bytes : &reader->cost) += COST_PER_LINE + (uint64_t)(reader->at - line);
-    reader->line_relists = false;
-    if (reader->cost > FREE_COST + COST_PER_STORED_BYTE * reader->stored_bytes ||
-        reader->relisted_bytes > FREE_COST + RELISTED_PER_STORED_BYTE * reader->stored_bytes)
-        return error_set(reader->error, "it expands far more than any real trace does");
+    reader->cost += COST_PER_LINE + (uint64_t)(reader->at - line);
+    if (reader->cost > FREE_COST + COST_PER_STORED_BYTE * reader->stored_bytes)
+        return reader_reject_as_bomb(reader);
     return reader->cost < MAX_COST || error_set(reader->error, "it has more than 16 GiB of definitions");
 }
 

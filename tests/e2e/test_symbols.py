@@ -244,15 +244,19 @@ def test_symbols_are_shown_as_the_source_spells_them(symbol, name):
     assert lookup(program, [start]) == [[(name, "", "0")]]
 
 
-def test_a_damaged_module_is_survived():
-    program, _ = copy_of()
-    addresses, whole, dice = calls(program), program.read_bytes(), random.Random(1)
+@pytest.mark.parametrize("victim", ["program", "inlined.dwo", "program.dwp"])
+def test_a_damaged_file_is_survived(victim):
+    run("clang++", "-O2", "-g", *["-gsplit-dwarf"] * (victim != "program"), "-c", SOURCE)
+    run("clang++", "inlined.o", "-o", "program")
+    if victim == "program.dwp":
+        run("llvm-dwp", "inlined.dwo", "-o", victim)
+    addresses, whole, dice = calls("program"), Path(victim).read_bytes(), random.Random(1)
     for _ in range(60):
         damaged = bytearray(whole)
         for _ in range(dice.choice([3, 30, 300])):
             damaged[dice.randrange(len(damaged))] = dice.randrange(256)
-        program.write_bytes(damaged[:dice.choice([None, None, dice.randrange(len(damaged))])])
-        run(SYMBOLIZE, program, input="".join(f"{address:x}\n" for address in addresses))
+        Path(victim).write_bytes(damaged[:dice.choice([None, None, dice.randrange(len(damaged))])])
+        run(SYMBOLIZE, "./program", input="".join(f"{address:x}\n" for address in addresses))
 
 
 def test_a_raw_trace_is_named_from_its_own_build_only():
