@@ -47,7 +47,7 @@ void bindings_route(void *const hooks[SHAPE_COUNT])
         route(&bindings[i]);
 }
 
-struct binding *binding_for(const struct function *function, uintptr_t real)
+struct binding *binding_for(const struct hooked_function *function, uintptr_t real)
 {
     for (size_t i = 0; i < binding_count; i++)
         if (bindings[i].function == function && (uintptr_t)bindings[i].real == real)

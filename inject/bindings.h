@@ -14,7 +14,7 @@ typedef uintptr_t real_function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uint
 struct binding {
     _Alignas(BINDING_SIZE) void *_Atomic entry; /* The hook, or the real function while nothing is recorded. */
     real_function *real;
-    const struct function *function;
+    const struct hooked_function *function;
     uint8_t call;
 };
 
@@ -27,7 +27,7 @@ extern struct binding bindings[MAX_BINDINGS];
 /* This library, then the allocators other than libc. */
 extern struct allocator_code {
     _Atomic size_t count;
-    struct code_range {
+    struct allocator_range {
         _Atomic uintptr_t start, size;
     } ranges[MAX_ALLOCATORS];
 } allocator_code;
@@ -35,7 +35,7 @@ extern struct allocator_code {
 #pragma GCC visibility pop
 
 /* PLAIN_STUBS if the shape has no plain stub. */
-static inline size_t plain_stub_index(enum shape shape)
+static inline size_t plain_stub_index(enum hook_shape shape)
 {
     switch (shape) {
     case SHAPE_REALLOCATE_SIX:
@@ -51,10 +51,10 @@ static inline size_t plain_stub_index(enum shape shape)
     }
 }
 
-/* A call from there is made on behalf of one that has been recorded already. */
+/* A call from an allocator's own code is part of serving a call that has been recorded, so it is not counted again. */
 ALWAYS_INLINE bool is_allocator_code(uintptr_t address)
 {
-    const struct code_range *range = allocator_code.ranges;
+    const struct allocator_range *range = allocator_code.ranges;
     for (size_t count = allocator_code.count; count--; range++)
         if (UNLIKELY(address - range->start < range->size))
             return true;
@@ -65,7 +65,7 @@ bool allocator_code_add(uintptr_t start, uintptr_t end);
 void allocator_code_remove(uintptr_t start);
 
 /* Finds or makes the binding. Returns NULL when there is no stub left. */
-struct binding *binding_for(const struct function *function, uintptr_t real);
+struct binding *binding_for(const struct hooked_function *function, uintptr_t real);
 
 /* These return NULL when there is none. Without a name, any will do. */
 struct binding *binding_find(const char *name, uintptr_t real);

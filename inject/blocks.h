@@ -11,7 +11,7 @@ ALWAYS_INLINE bool block_is_skipped(size_t size)
     return current_thread && sampler_skips(&current_thread->sampler, size);
 }
 
-/* A sample that falls on an allocator's own call is thrown away, which leaves the other blocks' odds alone. */
+/* A sample that falls on an allocator's own call is thrown away. That does not change any other block's chance. */
 ALWAYS_INLINE uintptr_t block_sample(uintptr_t block, size_t size, enum call call, struct registers caller)
 {
     event_sample(is_allocator_code(caller.ip) ? 0 : block, size, call, caller.ip, caller.sp, caller.fp);

@@ -1,7 +1,7 @@
 /* The ways in which the library is told to begin: by the command through ptrace, or by its environment. */
 #include "inject/environment.h"
+#include "inject/libc.h"
 #include "inject/lifecycle.h"
-#include "inject/objects.h"
 #include "inject/output.h"
 #include "inject/session.h"
 #include "inject/standalone.h"
@@ -56,15 +56,6 @@ static void visit_lobby(const char *path)
         lifecycle_start_through(lobby);
 }
 
-/* The loader lists what it loads at start-up before itself, or among the program's dependencies. */
-static bool was_loaded_at_start(void)
-{
-    const struct link_map *map = _r_debug.r_map;
-    while (map && map->l_ld != _DYNAMIC && (map->l_addr != _r_debug.r_ldbase || map == _r_debug.r_map))
-        map = map->l_next;
-    return map && map->l_ld == _DYNAMIC;
-}
-
 static void record_alone(const char *output)
 {
     long result = standalone_start(output, true);
@@ -76,7 +67,7 @@ __attribute__((constructor)) static void begin(int argc, char **argv, char **env
 {
     (void)argc, (void)argv;
     /* The environment of a set-user-ID program is its caller's, who must not choose the files that it writes. */
-    if (!was_loaded_at_start() || getauxval(AT_SECURE))
+    if (!libc_loaded_us_at_start() || getauxval(AT_SECURE))
         return;
     const char *lobby = environment_take_lobby(environment);
     const char *output = lobby ? NULL : environment_take_output(environment);

@@ -9,7 +9,7 @@
 
 enum { MAX_FRAMES_IN_RECORD = CHUNK_WORDS / 4 };
 
-ALWAYS_INLINE uint64_t *reserve(struct thread *thread, size_t words)
+ALWAYS_INLINE uint64_t *reserve(struct thread_state *thread, size_t words)
 {
     uint64_t *out = buffer_reserve(&thread->buffer, STAMP_WORDS + words);
     if (UNLIKELY(!out)) {
@@ -20,7 +20,7 @@ ALWAYS_INLINE uint64_t *reserve(struct thread *thread, size_t words)
     return out;
 }
 
-ALWAYS_INLINE uint64_t *write_frames(uint64_t *out, const struct frame *frames, size_t kept, size_t count)
+ALWAYS_INLINE uint64_t *write_frames(uint64_t *out, const struct unwind_frame *frames, size_t kept, size_t count)
 {
     *out++ = record_word(RECORD_FRAMES, 0, kept << 16 | count);
     for (size_t i = 1; i <= count; i++)
@@ -29,7 +29,7 @@ ALWAYS_INLINE uint64_t *write_frames(uint64_t *out, const struct frame *frames, 
 }
 
 /* Sends all but the last record's worth of a deep stack. */
-__attribute__((noinline)) static bool send_outer_frames(struct thread *thread)
+__attribute__((noinline)) static bool send_outer_frames(struct thread_state *thread)
 {
     struct unwinder *unwinder = &thread->unwinder;
     for (; unwinder->count - unwinder->kept > MAX_FRAMES_IN_RECORD; unwinder->kept += MAX_FRAMES_IN_RECORD) {
@@ -42,7 +42,8 @@ __attribute__((noinline)) static bool send_outer_frames(struct thread *thread)
 }
 
 /* Writes a stamp and the stack, and returns room for `words` more, or NULL. */
-ALWAYS_INLINE uint64_t *begin_with_stack(struct thread *thread, size_t words, uintptr_t ip, uintptr_t sp, uintptr_t fp)
+ALWAYS_INLINE uint64_t *begin_with_stack(struct thread_state *thread, size_t words, uintptr_t ip, uintptr_t sp,
+                                         uintptr_t fp)
 {
     struct unwinder *unwinder = &thread->unwinder;
     unwinder_walk(unwinder, ip, sp, fp);
@@ -57,7 +58,7 @@ ALWAYS_INLINE uint64_t *begin_with_stack(struct thread *thread, size_t words, ui
 
 void event_allocate(uintptr_t block, size_t size, enum call call, uintptr_t ip, uintptr_t sp, uintptr_t fp)
 {
-    struct thread *thread = thread_enter();
+    struct thread_state *thread = thread_enter();
     if (UNLIKELY(!thread))
         return;
     uint64_t *out = begin_with_stack(thread, 2, ip, sp, fp);
@@ -71,7 +72,7 @@ void event_allocate(uintptr_t block, size_t size, enum call call, uintptr_t ip, 
 
 void event_free(uintptr_t block, enum call call)
 {
-    struct thread *thread = thread_enter();
+    struct thread_state *thread = thread_enter();
     if (UNLIKELY(!thread))
         return;
     uint64_t *out = reserve(thread, 1);
@@ -85,7 +86,7 @@ void event_free(uintptr_t block, enum call call)
 
 void event_sample(uintptr_t block, size_t size, enum call call, uintptr_t ip, uintptr_t sp, uintptr_t fp)
 {
-    struct thread *thread = thread_enter();
+    struct thread_state *thread = thread_enter();
     if (!thread)
         return;
     bool is_sample = true;
@@ -107,7 +108,7 @@ void event_sample(uintptr_t block, size_t size, enum call call, uintptr_t ip, ui
 
 bool event_begin_release(uintptr_t address, size_t length, enum call call)
 {
-    struct thread *thread = thread_enter();
+    struct thread_state *thread = thread_enter();
     if (UNLIKELY(!thread))
         return false;
     /* With room for the outcome too, so that it cannot be dropped alone. */
@@ -124,10 +125,10 @@ bool event_begin_release(uintptr_t address, size_t length, enum call call)
 
 void event_end_release(uintptr_t address, enum call call, bool released)
 {
-    struct thread *thread = thread_enter();
+    struct thread_state *thread = thread_enter();
     if (UNLIKELY(!thread))
         return;
-    /* No stamp: nothing but the beginning has to come before it. */
+    /* It needs no stamp, since it only has to follow this thread's own RECORD_RELEASING. */
     uint64_t *out = buffer_reserve(&thread->buffer, 1);
     if (LIKELY(out)) {
         out[0] = record_word(released ? RECORD_RELEASED : RECORD_KEPT, call, address);
@@ -141,7 +142,7 @@ void event_end_release(uintptr_t address, enum call call, bool released)
 void event_map(uintptr_t address, size_t length, uint32_t protection, uint32_t flags, enum call call,
                struct registers caller)
 {
-    struct thread *thread = thread_enter();
+    struct thread_state *thread = thread_enter();
     if (!thread)
         return;
     uint64_t *out = begin_with_stack(thread, 3, caller.ip, caller.sp, caller.fp);
@@ -157,7 +158,7 @@ void event_map(uintptr_t address, size_t length, uint32_t protection, uint32_t f
 void event_mark(const char *label)
 {
     size_t length = strnlen(label, MAX_MARK_LENGTH);
-    struct thread *thread = thread_enter();
+    struct thread_state *thread = thread_enter();
     if (!thread)
         return;
     uint64_t *out = reserve(thread, 1 + words_for(length));

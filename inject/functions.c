@@ -56,7 +56,7 @@
         "mi_heap_" name, SHAPE_##shape, CALL_##call, (size) + 1, (count) ? (count) + 1 : 0, (block) ? (block) + 1 : 0 \
     }
 
-const struct function functions[] = {
+const struct hooked_function functions[] = {
     C_FAMILY(""),
     C_FAMILY("__libc_"),
     NEW_FAMILY("_Znwm", NEW, "St11align_val_t", "RKSt9nothrow_t"),
@@ -135,6 +135,4 @@ const struct function functions[] = {
 
 const size_t function_count = sizeof functions / sizeof *functions;
 
-const struct function loader_free = {"free", SHAPE_LOADER_FREE, CALL_FREE, 0, 0, 1};
-
-const char *const allocator_signatures[] = {"malloc", "je_malloc", "tc_malloc", "mi_malloc"};
+const struct hooked_function loader_free = {"free", SHAPE_LOADER_FREE, CALL_FREE, 0, 0, 1};

@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 /* Which hook a function gets. */
-enum shape {
+enum hook_shape {
     SHAPE_MALLOC, /* SHAPE_ALLOCATE with the size first, the common case. */
     SHAPE_ALLOCATE,
     SHAPE_ALLOCATE_INTO, /* Stores the block through its first argument, and returns 0. */
@@ -35,28 +35,25 @@ enum shape {
     SHAPE_COUNT,
 };
 
-static inline bool shape_is_allocators(enum shape shape)
+static inline bool shape_is_allocators(enum hook_shape shape)
 {
     return shape < SHAPE_MMAP;
 }
 
-static inline bool shape_is_mapping(enum shape shape)
+static inline bool shape_is_mapping(enum hook_shape shape)
 {
     return shape >= SHAPE_MMAP && shape <= SHAPE_MUNMAP;
 }
 
-struct function {
+struct hooked_function {
     const char *name;
     uint8_t shape, call;
     /* Which arguments these are, counting from 1. 0 where there is none. */
     uint8_t size, count, block;
 };
 
-extern const struct function functions[];
+extern const struct hooked_function functions[];
 extern const size_t function_count;
 
 /* free, as the loader calls it. */
-extern const struct function loader_free;
-
-/* An object that defines one of these is an allocator. In any other, functions of the same names only forward. */
-extern const char *const allocator_signatures[4];
+extern const struct hooked_function loader_free;

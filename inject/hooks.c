@@ -37,7 +37,7 @@ ALWAYS_INLINE uintptr_t allocated(uintptr_t block, size_t size, const struct bin
     return block;
 }
 
-/* The real function must return here even when nothing is left to do, so that a hook it calls can tell. */
+/* Keeps our frame on the stack. A hook that the real function jumps to then sees us as its caller, and is silent. */
 ALWAYS_INLINE uintptr_t without_tail_call(uintptr_t result)
 {
     __asm__ volatile("" : "+r"(result));
@@ -82,7 +82,7 @@ BLOCK_HOOK(string_copy)
 
 ALWAYS_INLINE uintptr_t reallocate(PARAMETERS, uintptr_t sixth, struct registers caller, bool sampling)
 {
-    enum shape shape = binding->function->shape;
+    enum hook_shape shape = binding->function->shape;
     uintptr_t old = ARGUMENT(block);
     size_t size;
     bool overflows = __builtin_mul_overflow(ARGUMENT(size), ARGUMENT(count), &size);
@@ -142,7 +142,7 @@ static uintptr_t sample_release(PARAMETERS)
     return release_likely_sample(a, b, c, binding, (uintptr_t)__builtin_return_address(0));
 }
 
-/* Its real function is the way to the hook of free, which must see the loader as its caller. */
+/* The real function here is free's stub. It is reached by a tail call, so that its hook sees the loader as caller. */
 static uintptr_t hook_loader_free(PARAMETERS)
 {
     if (a) {
@@ -152,14 +152,14 @@ static uintptr_t hook_loader_free(PARAMETERS)
     return CALL_REAL();
 }
 
-/* Slots may still be hooked from an earlier recording, whose recorder was killed. */
+/* The mapping calls may be hooked without --mmap, by an earlier recording whose recorder was killed. */
 static bool records_mappings_of(struct registers caller)
 {
     return session.settings.mappings && !is_allocator_code(caller.ip);
 }
 
-ALWAYS_INLINE void *map(void *address, size_t length, int protection, int flags, int fd, off_t offset, enum shape shape,
-                        struct registers caller)
+ALWAYS_INLINE void *map(void *address, size_t length, int protection, int flags, int fd, off_t offset,
+                        enum hook_shape shape, struct registers caller)
 {
     __typeof__(mmap) *real = (void *)bindings[plain_stub_index(shape)].real;
     void *result = real(address, length, protection, flags, fd, offset);

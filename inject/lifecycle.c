@@ -149,13 +149,17 @@ static void start_recording(void)
     process_start_generation();
 }
 
-static void wait_for_admission(struct lobby *lobby, _Atomic uint32_t *state)
+static void wait_for_admission(struct lobby *lobby, const _Atomic uint64_t *place, uint64_t visitor)
 {
+    _Atomic uint32_t *state = &session.channel->state;
     struct waiter waiter = {.budget = &lobby->budget, .progress = &lobby->admissions};
     bool may_wait = !wait_budget_is_spent(&lobby->budget);
-    while (may_wait && *state == CHANNEL_OPENED && lifeline_is_held(&lobby->lifeline))
+    while (may_wait && *state == CHANNEL_OPENED && lifeline_is_held(&lobby->lifeline)) {
+        /* A recorder that has taken the offer is at work, perhaps reading a large executable. */
+        waiter.is_patient = *place != visitor;
         may_wait =
             waiter_sleep(&waiter, state, CHANNEL_OPENED) == WAIT_MAY_GO_ON && waiter.waited_ns < MAX_LOBBY_WAIT_NS;
+    }
     lobby->admissions += *state != CHANNEL_OPENED;
 }
 
@@ -168,10 +172,9 @@ static void offer_channel(struct lobby *lobby, long fd)
         place++;
     lobby->knocks++;
     futex_wake(&lobby->knocks, 1);
-    _Atomic uint32_t *state = &session.channel->state;
     if (place < end)
-        wait_for_admission(lobby, state);
-    atomic_compare_exchange_strong(state, &(uint32_t){CHANNEL_OPENED}, CHANNEL_ABANDONED);
+        wait_for_admission(lobby, place, visitor);
+    atomic_compare_exchange_strong(&session.channel->state, &(uint32_t){CHANNEL_OPENED}, CHANNEL_ABANDONED);
     SYSCALL(SYS_close, fd);
 }
 
@@ -283,7 +286,7 @@ long lifecycle_start(bool is_program_start)
     process_unlock(signals);
 
     /* A borrowed thread does not wait for its recorder, which is busy borrowing it. */
-    struct thread *thread = thread_enter();
+    struct thread_state *thread = thread_enter();
     if (thread) {
         modules_announce(&thread->buffer, is_program_start);
         thread_leave(thread);

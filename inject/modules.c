@@ -9,7 +9,7 @@
 
 enum { MAX_ANNOUNCEMENT_WAIT_NS = 200 * NS_PER_MS };
 
-struct entry {
+struct known_module {
     const struct link_map *_Atomic map; /* NULL in a free entry. Set last, for readers without the lock. */
     bool is_hooked, is_announced;
     uint32_t build_id_size;
@@ -18,7 +18,7 @@ struct entry {
 };
 
 _Atomic uint32_t unannounced_modules;
-static struct entry entries[MAX_MODULES];
+static struct known_module entries[MAX_MODULES];
 static _Atomic size_t entry_count;
 static _Atomic uint32_t announcements;
 static _Atomic uint32_t overdue_announcements; /* As many as there were when a wait for the recorder last ran out. */
@@ -39,7 +39,7 @@ void modules_announce_again(void)
     }
 }
 
-static struct entry *find_entry(const void *map)
+static struct known_module *find_entry(const void *map)
 {
     for (size_t i = 0; i < entry_count; i++)
         if (entries[i].map == map)
@@ -47,16 +47,16 @@ static struct entry *find_entry(const void *map)
     return NULL;
 }
 
-static struct entry *add_entry(const struct object *object)
+static struct known_module *add_entry(const struct loaded_object *object)
 {
-    struct entry *entry = find_entry(NULL);
+    struct known_module *entry = find_entry(NULL);
     if (!entry && entry_count == MAX_MODULES) {
         if (session.channel)
             session.channel->warnings |= WARNING_TOO_MANY_MODULES;
         return NULL;
     }
     entry = entry ? entry : &entries[entry_count++];
-    *entry = (struct entry){.layout = {.start = object->start, .end = object->end, .bias = object->bias}};
+    *entry = (struct known_module){.layout = {.start = object->start, .end = object->end, .bias = object->bias}};
     struct module_layout *layout = &entry->layout;
     for (const Elf64_Phdr *header = object->headers; header < object->headers + object->header_count; header++) {
         if (header->p_type == PT_GNU_EH_FRAME)
@@ -76,10 +76,10 @@ static struct entry *add_entry(const struct object *object)
     return entry;
 }
 
-void modules_add_hooked(const struct object *object)
+void modules_add_hooked(const struct loaded_object *object)
 {
     uint64_t signals = process_lock();
-    struct entry *entry = find_entry(object->map);
+    struct known_module *entry = find_entry(object->map);
     if (!entry && (entry = add_entry(object)) && process_page.generation) {
         /* Its code may have been met already, and taken for generated code. */
         unwind_forget_rules();
@@ -92,7 +92,7 @@ void modules_add_hooked(const struct object *object)
 
 static bool is_hooked(const struct link_map *map)
 {
-    const struct entry *entry = find_entry(map);
+    const struct known_module *entry = find_entry(map);
     return entry && entry->is_hooked;
 }
 
@@ -117,23 +117,23 @@ bool modules_are_all_hooked(void)
     return loaded <= hooked;
 }
 
-static struct entry *discover(uintptr_t address)
+static struct known_module *discover(uintptr_t address)
 {
-    /* Another object may be unmapped though still listed, so only the one that must hold the address is read. */
+    /* dlclose unmaps an object before it leaves the list, so only the one that holds the address is safe to read. */
     const struct link_map *holder = NULL;
     FOR_EACH_LINK_MAP (map)
         if (map->l_addr <= address && address < (uintptr_t)map->l_ld && (!holder || map->l_addr > holder->l_addr))
             holder = map;
-    struct object object;
+    struct loaded_object object;
     if (!holder || find_entry(holder) || !object_init(&object, holder) || address < object.start)
         return NULL;
     return add_entry(&object);
 }
 
-static const struct entry *find_holder(uintptr_t address)
+static const struct known_module *find_holder(uintptr_t address)
 {
     /* Once recording has stopped, nothing reports unloaded modules any more. */
-    for (const struct entry *entry = entries; process_page.generation && entry < entries + entry_count; entry++)
+    for (const struct known_module *entry = entries; process_page.generation && entry < entries + entry_count; entry++)
         if (entry->map && entry->layout.start <= address && address < entry->layout.end)
             return entry;
     return NULL;
@@ -142,7 +142,7 @@ static const struct entry *find_holder(uintptr_t address)
 const struct module_layout *modules_find(uintptr_t address)
 {
     /* First without the lock, which takes system calls. A module that has a frame on this stack is not going away. */
-    const struct entry *found = find_holder(address);
+    const struct known_module *found = find_holder(address);
     if (!found) {
         uint64_t signals = process_lock();
         if (!(found = find_holder(address)) && process_page.generation)
@@ -158,7 +158,7 @@ void modules_notice_loader_free(const void *block)
         return;
     /* Taking the lock also makes the loader wait for whoever is reading its list. */
     uint64_t signals = process_lock();
-    struct entry *entry = find_entry(block);
+    struct known_module *entry = find_entry(block);
     if (entry) {
         entry->map = NULL;
         unannounced_modules -= !entry->is_announced;
@@ -169,12 +169,12 @@ void modules_notice_loader_free(const void *block)
     process_unlock(signals);
 }
 
-static uint64_t *write_module(uint64_t *out, const struct entry *entry)
+static uint64_t *write_module(uint64_t *out, const struct known_module *entry)
 {
     struct module *module = (struct module *)(out + 1);
     size_t length = strnlen(entry->map->l_name, sizeof module->path - 1), size = offsetof(struct module, path) + length;
     module->layout = entry->layout;
-    module->is_executable = entry->map == _r_debug.r_map;
+    module->is_executable = entry->map == libc_program();
     module->build_id_size = entry->build_id_size;
     memcpy(module->build_id, entry->build_id, sizeof module->build_id);
     memcpy(module->path, entry->map->l_name, length);

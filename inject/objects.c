@@ -5,35 +5,13 @@
 
 enum { MAX_HEADER_SEARCH_PAGES = 64 };
 
-/* glibc 2.35 chains the namespaces behind version 2 of this structure. */
-struct namespace_list {
-    struct r_debug debug;
-    const struct r_debug *next;
-};
-
-/* The loader's own _r_debug: a program that refers to the symbol has a stale copy. */
-static const struct r_debug *first_namespace(void)
-{
-    for (const Elf64_Dyn *entry = _r_debug.r_map->l_ld; entry->d_tag != DT_NULL; entry++)
-        if (entry->d_tag == DT_DEBUG && entry->d_un.d_ptr)
-            return (const struct r_debug *)entry->d_un.d_ptr;
-    return &_r_debug;
-}
-
-const struct r_debug *namespace_next(const struct r_debug *previous)
-{
-    if (!previous)
-        return first_namespace();
-    return previous->r_version >= 2 ? ((const struct namespace_list *)previous)->next : NULL;
-}
-
 /* The loader adds the bias to the dynamic section's addresses, unless that section is read-only. */
-static void *dynamic_address(const struct object *object, const Elf64_Dyn *entry)
+static void *dynamic_address(const struct loaded_object *object, const Elf64_Dyn *entry)
 {
     return (void *)(entry->d_un.d_ptr + (entry->d_un.d_ptr < object->bias ? object->bias : 0));
 }
 
-static void read_dynamic_section(struct object *object)
+static void read_dynamic_section(struct loaded_object *object)
 {
     size_t data_size = 0, call_size = 0, relative_count = 0;
     for (const Elf64_Dyn *entry = object->map->l_ld; entry->d_tag != DT_NULL; entry++) {
@@ -75,7 +53,7 @@ static void read_dynamic_section(struct object *object)
     object->data_relocations.first += relative_count;
 }
 
-static bool use_headers(struct object *object, uintptr_t headers, size_t count)
+static bool use_headers(struct loaded_object *object, uintptr_t headers, size_t count)
 {
     object->headers = (const Elf64_Phdr *)headers;
     object->header_count = count;
@@ -83,7 +61,7 @@ static bool use_headers(struct object *object, uintptr_t headers, size_t count)
     return dynamic && object->bias + dynamic->p_vaddr == (uintptr_t)object->map->l_ld;
 }
 
-static bool use_headers_in_page(struct object *object, uintptr_t page)
+static bool use_headers_in_page(struct loaded_object *object, uintptr_t page)
 {
     const Elf64_Ehdr *file = (const Elf64_Ehdr *)page;
     return page && address_is_readable(page) && memcmp(file->e_ident, ELFMAG, SELFMAG) == 0 &&
@@ -91,7 +69,7 @@ static bool use_headers_in_page(struct object *object, uintptr_t page)
            use_headers(object, page + file->e_phoff, file->e_phnum);
 }
 
-static bool find_headers(struct object *object)
+static bool find_headers(struct loaded_object *object)
 {
     if (object_is_executable(object) && use_headers(object, getauxval(AT_PHDR), getauxval(AT_PHNUM)))
         return true;
@@ -105,9 +83,9 @@ static bool find_headers(struct object *object)
     return false;
 }
 
-bool object_init(struct object *object, const struct link_map *map)
+bool object_init(struct loaded_object *object, const struct link_map *map)
 {
-    *object = (struct object){.map = map, .bias = map->l_addr, .start = UINTPTR_MAX};
+    *object = (struct loaded_object){.map = map, .bias = map->l_addr, .start = UINTPTR_MAX};
     if (!map->l_ld)
         return false;
     read_dynamic_section(object);
@@ -123,22 +101,22 @@ bool object_init(struct object *object, const struct link_map *map)
     return true;
 }
 
-bool object_is_executable(const struct object *object)
+bool object_is_executable(const struct loaded_object *object)
 {
-    return object->map == _r_debug.r_map;
+    return object->map == libc_program();
 }
 
-bool object_is_loader(const struct object *object)
+bool object_is_loader(const struct loaded_object *object)
 {
-    return object->bias == _r_debug.r_ldbase && !object_is_executable(object);
+    return libc_is_loader(object->map);
 }
 
-bool object_is_this_library(const struct object *object)
+bool object_is_this_library(const struct loaded_object *object)
 {
     return object->map->l_ld == _DYNAMIC;
 }
 
-const Elf64_Phdr *object_find_header(const struct object *object, uint32_t type, uintptr_t address)
+const Elf64_Phdr *object_find_header(const struct loaded_object *object, uint32_t type, uintptr_t address)
 {
     for (const Elf64_Phdr *header = object->headers; header < object->headers + object->header_count; header++)
         if (header->p_type == type && (type != PT_LOAD || address - object->bias - header->p_vaddr < header->p_memsz))
@@ -146,18 +124,18 @@ const Elf64_Phdr *object_find_header(const struct object *object, uint32_t type,
     return NULL;
 }
 
-bool object_has_code_at(const struct object *object, uintptr_t address)
+bool object_has_code_at(const struct loaded_object *object, uintptr_t address)
 {
     const Elf64_Phdr *segment = object_find_header(object, PT_LOAD, address);
     return segment && (segment->p_flags & PF_X);
 }
 
-static const uint32_t *gnu_hash_buckets(const struct object *object)
+static const uint32_t *gnu_hash_buckets(const struct loaded_object *object)
 {
     return object->gnu_hash + 4 + 2 * (size_t)object->gnu_hash[2];
 }
 
-size_t object_count_symbols(const struct object *object)
+size_t object_count_symbols(const struct loaded_object *object)
 {
     if (!object->gnu_hash)
         return object->sysv_hash ? object->sysv_hash[1] : 0;
@@ -173,14 +151,14 @@ size_t object_count_symbols(const struct object *object)
     return last + 1;
 }
 
-static bool defines(const struct object *object, const Elf64_Sym *symbol, const char *name)
+static bool defines(const struct loaded_object *object, const Elf64_Sym *symbol, const char *name)
 {
     /* A program that takes a function's address lists its PLT stub, as an undefined symbol with a value. */
     return symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
            strcmp(object->names + symbol->st_name, name) == 0;
 }
 
-static Elf64_Sym *search_gnu_hash(const struct object *object, const char *name, const Elf64_Sym *previous)
+static Elf64_Sym *search_gnu_hash(const struct loaded_object *object, const char *name, const Elf64_Sym *previous)
 {
     uint32_t hash = 5381;
     for (const char *letter = name; *letter; letter++)
@@ -197,7 +175,7 @@ static Elf64_Sym *search_gnu_hash(const struct object *object, const char *name,
     return NULL;
 }
 
-static Elf64_Sym *search_sysv_hash(const struct object *object, const char *name, const Elf64_Sym *previous)
+static Elf64_Sym *search_sysv_hash(const struct loaded_object *object, const char *name, const Elf64_Sym *previous)
 {
     uint32_t hash = 0;
     for (const char *letter = name; *letter; letter++) {
@@ -212,14 +190,14 @@ static Elf64_Sym *search_sysv_hash(const struct object *object, const char *name
     return index ? &object->symbols[index] : NULL;
 }
 
-Elf64_Sym *object_find_function(const struct object *object, const char *name, const Elf64_Sym *previous)
+Elf64_Sym *object_find_function(const struct loaded_object *object, const char *name, const Elf64_Sym *previous)
 {
     if (object->gnu_hash)
         return search_gnu_hash(object, name, previous);
     return object->sysv_hash ? search_sysv_hash(object, name, previous) : NULL;
 }
 
-const void *object_find_note(const struct object *object, const char *name, uint32_t type, size_t *size)
+const void *object_find_note(const struct loaded_object *object, const char *name, uint32_t type, size_t *size)
 {
     for (const Elf64_Phdr *header = object->headers; header < object->headers + object->header_count; header++) {
         uintptr_t at = object->bias + header->p_vaddr, end = at + header->p_filesz;
@@ -240,13 +218,13 @@ const void *object_find_note(const struct object *object, const char *name, uint
     return NULL;
 }
 
-void *object_find_address(const struct object *object, const char *name)
+void *object_find_address(const struct loaded_object *object, const char *name)
 {
     const Elf64_Sym *symbol = object_find_function(object, name, NULL);
     return symbol ? (void *)(object->bias + symbol->st_value) : NULL;
 }
 
-bool object_has_soname(const struct object *object, const char *name)
+bool object_has_soname(const struct loaded_object *object, const char *name)
 {
     for (const Elf64_Dyn *entry = object->map->l_ld; entry->d_tag != DT_NULL; entry++)
         if (entry->d_tag == DT_SONAME)
@@ -256,14 +234,14 @@ bool object_has_soname(const struct object *object, const char *name)
 
 static void *find_in_map(const struct link_map *map, const char *name)
 {
-    struct object object;
+    struct loaded_object object;
     return object_init(&object, map) ? object_find_address(&object, name) : NULL;
 }
 
 void *objects_find_function(const char *name)
 {
     void *found = NULL;
-    for (const struct link_map *map = _r_debug.r_map; map && !found; map = map->l_next)
+    for (const struct link_map *map = libc_program(); map && !found; map = map->l_next)
         found = find_in_map(map, name);
     return found;
 }
@@ -272,7 +250,7 @@ void *objects_find_kernel_function(const char *name)
 {
     /* The vDSO comes early in the list, before anything that can be unloaded. */
     uintptr_t start = getauxval(AT_SYSINFO_EHDR);
-    for (const struct link_map *map = start ? _r_debug.r_map : NULL; map; map = map->l_next)
+    for (const struct link_map *map = start ? libc_program() : NULL; map; map = map->l_next)
         if ((uintptr_t)map->l_ld - start < PAGE_BYTES)
             return find_in_map(map, name);
     return NULL;

@@ -3,11 +3,11 @@
 #include "inject/api_link.h"
 #include "inject/bindings.h"
 #include "inject/environment.h"
-#include "inject/load_lock.h"
 #include "inject/modules.h"
 #include "inject/session.h"
 #include "inject/symbol_copy.h"
 #include "inject/word_writer.h"
+#include "track/allocators.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -27,34 +27,35 @@ static uint64_t first_definitions_seen[8]; /* A bit for each of `functions`. */
 /* The pages that the loader makes read-only once it has relocated the object. */
 static struct relro {
     uintptr_t start, end;
-} relro_of(const struct object *object)
+} relro_of(const struct loaded_object *object)
 {
     const Elf64_Phdr *header = object_find_header(object, PT_GNU_RELRO, 0);
     uintptr_t start = header ? object->bias + header->p_vaddr : 0;
     return (struct relro){start, header ? page_start(start + header->p_memsz) : 0};
 }
 
-/* If so, the loader could protect a page between our look at it and our write. */
-static bool seems_to_be_loading(const struct object *object)
+/* The loader has yet to protect its pages, and could do so between our look at one and our write to it. */
+static bool seems_to_be_loading(const struct loaded_object *object)
 {
     struct relro relro = relro_of(object);
     return page_start(relro.start) < relro.end && address_is_writable(relro.end - sizeof(uintptr_t));
 }
 
-static bool is_allocator(const struct object *object)
+/* In any other object, functions of the same names only forward to an allocator. */
+static bool is_allocator(const struct loaded_object *object)
 {
-    for (size_t i = 0; i < sizeof allocator_signatures / sizeof *allocator_signatures; i++)
-        if (object_find_function(object, allocator_signatures[i], NULL))
+    for (const struct allocator_kind *kind = allocator_kinds; kind < allocator_kinds + ALLOCATOR_COUNT; kind++)
+        if (kind->is_hooked && object_find_function(object, kind->symbols[0], NULL))
             return !object_is_loader(object);
     return false;
 }
 
-static bool is_chosen(const struct function *function)
+static bool is_chosen(const struct hooked_function *function)
 {
     return !shape_is_mapping(function->shape) || chosen.mappings;
 }
 
-static bool is_wanted(const struct function *function, bool in_allocator, bool in_libc)
+static bool is_wanted(const struct hooked_function *function, bool in_allocator, bool in_libc)
 {
     size_t index = (size_t)(function - functions);
     if (shape_is_allocators(function->shape))
@@ -69,9 +70,9 @@ static uintptr_t without_stubs(uintptr_t address)
     return address;
 }
 
-static void hook_definition(struct word_writer *writer, const struct function *function, Elf64_Sym *symbol)
+static void hook_definition(struct word_writer *writer, const struct hooked_function *function, Elf64_Sym *symbol)
 {
-    const struct object *object = writer->object;
+    const struct loaded_object *object = writer->object;
     symbol_copy_install(object);
     symbol = symbol_copy_find(object, symbol);
     uintptr_t real = object->bias + symbol->st_value;
@@ -85,17 +86,17 @@ static void hook_definition(struct word_writer *writer, const struct function *f
         session_warn(WARNING_UNHOOKED_SLOT);
 }
 
-static void hook_definitions(const struct object *object)
+static void hook_definitions(const struct loaded_object *object)
 {
     struct word_writer writer = {.object = object};
-    bool in_allocator = is_allocator(object), in_libc = object_find_function(object, "gnu_get_libc_version", NULL);
-    if (!libc_dlsym && (in_libc || object_has_soname(object, "libdl.so.2")))
+    bool in_allocator = is_allocator(object), in_libc = object_find_function(object, LIBC_SIGNATURE, NULL);
+    if (!libc_dlsym && (in_libc || object_has_soname(object, LIBC_DLSYM_LIBRARY)))
         libc_dlsym = (void *)without_stubs((uintptr_t)object_find_address(object, "dlsym"));
     if (in_allocator && !in_libc && !allocator_code_add(object->start, object->end))
         session_warn(WARNING_TOO_MANY_DEFINITIONS);
 
     for (size_t index = 0; index < function_count; index++) {
-        const struct function *function = &functions[index];
+        const struct hooked_function *function = &functions[index];
         if (!is_wanted(function, in_allocator, in_libc))
             continue;
         for (Elf64_Sym *symbol = NULL; (symbol = object_find_function(object, function->name, symbol));) {
@@ -106,12 +107,12 @@ static void hook_definitions(const struct object *object)
     word_writer_close(&writer);
 }
 
-static void unhook_definitions(const struct object *object)
+static void unhook_definitions(const struct loaded_object *object)
 {
     struct word_writer writer = {.object = object};
     bool in_allocator = is_allocator(object);
     symbol_copy_remove(object);
-    for (const struct function *function = functions; function < functions + function_count; function++) {
+    for (const struct hooked_function *function = functions; function < functions + function_count; function++) {
         if (!in_allocator && shape_is_allocators(function->shape))
             continue;
         for (Elf64_Sym *symbol = NULL; (symbol = object_find_function(object, function->name, symbol));) {
@@ -149,7 +150,9 @@ static bool patch_slot(struct word_writer *writer, uintptr_t slot, const char *n
     return replaced;
 }
 
-/* A library's variable that the program uses has moved into the program, away from its relocation: libxml2's xmlFree.
+/*
+ * When the program uses a library's variable, such as libxml2's xmlFree, the loader copies it into the program. The
+ * copy holds the function's address, but no relocation says so.
  */
 static void patch_copied_variable(struct word_writer *writer, const Elf64_Rela *relocation, enum patch_action action)
 {
@@ -167,7 +170,7 @@ static void patch_copied_variable(struct word_writer *writer, const Elf64_Rela *
 
 static void patch_relocations(struct word_writer *writer, struct relocations relocations, enum patch_action action)
 {
-    const struct object *object = writer->object;
+    const struct loaded_object *object = writer->object;
     for (const Elf64_Rela *relocation = relocations.first; relocation < relocations.end; relocation++) {
         uint64_t type = ELF64_R_TYPE(relocation->r_info);
         if (type == RELOCATION_COPY)
@@ -178,24 +181,24 @@ static void patch_relocations(struct word_writer *writer, struct relocations rel
         uintptr_t slot = object->bias + relocation->r_offset;
         if (!binding_exists_for(name) || slot % sizeof slot || !address_is_readable(slot))
             continue;
-        /* A variable is the program's own to change. */
+        /* The program may have changed a variable since it was hooked, which is no failure. */
         bool must_be_hooked = action == HOOK || (action == CHECK && type != RELOCATION_DATA);
         if (!patch_slot(writer, slot, name, action) && must_be_hooked)
             session_warn(WARNING_UNHOOKED_SLOT);
     }
 }
 
-/* Since glibc 2.32 the loader reaches the allocator through pointers that no relocation names. */
+/* No relocation leads to the loader's pointers to the allocator, so they are known by their values. */
 static void patch_loader_pointers(struct word_writer *writer, enum patch_action action)
 {
-    static const char *const names[] = {"malloc", "calloc", "realloc", "free"};
+    static const char *const names[] = {LIBC_LOADER_ALLOCATOR};
     struct relro relro = relro_of(writer->object);
     for (uintptr_t slot = (relro.start + 7) & -(uintptr_t)8; slot < relro.end; slot += sizeof slot)
         for (size_t i = 0; *(const uintptr_t *)slot >= PAGE_BYTES && i < sizeof names / sizeof *names; i++)
             patch_slot(writer, slot, names[i], action);
 }
 
-static void patch_slots(const struct object *object, enum patch_action action)
+static void patch_slots(const struct loaded_object *object, enum patch_action action)
 {
     struct word_writer writer = {.object = object};
     if (object_is_loader(object))
@@ -205,14 +208,14 @@ static void patch_slots(const struct object *object, enum patch_action action)
     word_writer_close(&writer);
 }
 
-static bool needs_hooking(struct object *object, const struct link_map *map, bool all_are_loaded)
+static bool needs_hooking(struct loaded_object *object, const struct link_map *map, bool all_are_loaded)
 {
     return !modules_is_hooked(map) && object_init(object, map) && (all_are_loaded || !seems_to_be_loading(object));
 }
 
 static void hook_objects(bool all_are_loaded)
 {
-    struct object object;
+    struct loaded_object object;
     FOR_EACH_LINK_MAP (map)
         if (needs_hooking(&object, map, all_are_loaded)) {
             if (object_is_this_library(&object))
@@ -229,7 +232,7 @@ static void hook_objects(bool all_are_loaded)
 
 static void unhook_objects(void)
 {
-    struct object object;
+    struct loaded_object object;
     /* Before anything is restored, since a slot that is rightly unhooked looks the same as one that was missed. */
     FOR_EACH_LINK_MAP (map)
         if (object_init(&object, map))
@@ -248,12 +251,12 @@ static void unhook_objects(void)
 /* The loader then keeps what it has bound in a table of its own, and leaves the slots unbound. */
 static bool loader_watches_calls(void)
 {
-    struct object object;
+    struct loaded_object object;
     FOR_EACH_LINK_MAP (map)
         if (object_init(&object, map) &&
             (object_find_address(&object, CPU_AUDIT_PLT_ENTER) || object_find_address(&object, CPU_AUDIT_PLT_EXIT)))
             return true;
-    return environment_has(__environ, "LD_PROFILE");
+    return environment_has(__environ, LIBC_PROFILE_VARIABLE);
 }
 
 long patch_all(struct patch_choices choices)
@@ -292,5 +295,5 @@ static void hook_new_objects(void)
 void patch_new_objects(void)
 {
     if (process_page.generation && libc_dlsym && !modules_are_all_hooked())
-        load_lock_run(libc_dlsym, hook_new_objects);
+        libc_run_under_load_lock(libc_dlsym, hook_new_objects);
 }

@@ -6,7 +6,7 @@
 enum { MAX_POOL_BLOCKS = 24 };
 
 /* All zeroes is an empty pool. Guarded by process_lock(). */
-struct pool {
+struct page_pool {
     struct pool_block {
         uintptr_t start, size;
     } blocks[MAX_POOL_BLOCKS];
@@ -15,10 +15,10 @@ struct pool {
 };
 
 /* Zeroed memory, or NULL. A pool serves one size. Where that is whole pages, each piece can be unmapped alone. */
-void *pool_take(struct pool *pool, size_t size);
+void *pool_take(struct page_pool *pool, size_t size);
 
 /* Unmaps what has not been taken, and leaves the rest to those who took it. */
-void pool_deinit(struct pool *pool);
+void pool_deinit(struct page_pool *pool);
 
 /* Fills in MAX_POOL_BLOCKS ranges. */
-void pool_describe(const struct pool *pool, struct own_range *ranges);
+void pool_describe(const struct page_pool *pool, struct own_range *ranges);

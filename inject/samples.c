@@ -6,7 +6,7 @@ enum {
     HASHES_PER_BUCKET = 4,
     BUCKET_COUNT = (1 << SAMPLE_FILTER_BITS) / HASHES_PER_BUCKET,
     BUCKET_SIZE = CACHE_LINE / sizeof(uintptr_t),
-    OVERFLOWED = 0x80, /* In the filter, for good. */
+    OVERFLOWED = 0x80, /* A bit in the filter that is never cleared: some sample with that hash found no room. */
 };
 
 _Alignas(PAGE_BYTES) _Atomic uint8_t sample_filter[1 << SAMPLE_FILTER_BITS];

@@ -5,7 +5,7 @@
 /* Too short to count as a stall, which could cost the trace its end. */
 enum { MAX_EXIT_WAIT_NS = 80 * NS_PER_MS };
 
-struct session session;
+struct target_session session;
 
 void session_turn_off(void)
 {

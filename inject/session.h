@@ -16,7 +16,7 @@ enum own_range_index {
 };
 
 /* Guarded by process_lock(). */
-extern struct session {
+extern struct target_session {
     struct channel_writer *_Atomic writer;
     struct channel *channel;          /* The writer's. */
     struct channel_settings settings; /* A copy that only this library can write. */

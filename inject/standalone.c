@@ -2,7 +2,6 @@
 
 #include "heapattach.h"
 #include "inject/lifecycle.h"
-#include "inject/load_lock.h"
 #include "inject/objects.h"
 #include "inject/output.h"
 #include "inject/session.h"
@@ -23,9 +22,9 @@
 #include <sys/prctl.h>
 
 enum { DEFAULT_DEPTH = 256 };
-enum phase { IDLE, STARTING, RUNNING, FINISHED };
+enum writer_phase { IDLE, STARTING, RUNNING, FINISHED };
 
-struct writer {
+struct lone_writer {
     struct output output;
     bool is_program_start, is_isolated;
     bool is_called_off;             /* The hooks could not be installed, so nothing is to be written. */
@@ -46,20 +45,20 @@ static struct {
     __typeof__(dlsym) *find_symbol;
 } libc;
 
-static struct writer *writer;
+static struct lone_writer *writer;
 static pthread_t writer_thread;
 static _Atomic uint32_t phase;
 static _Atomic bool is_stoppable;
 static _Atomic enum end_reason end_reason;
 static int write_error;
 
-static void enter_phase(enum phase next)
+static void enter_phase(enum writer_phase next)
 {
     phase = next;
     futex_wake(&phase, INT_MAX);
 }
 
-static void wait_out_phase(enum phase current)
+static void wait_out_phase(enum writer_phase current)
 {
     while (phase == current)
         futex_wait(&phase, current, NS_PER_SECOND);
@@ -171,8 +170,8 @@ static void *run_writer(void *unused)
     thread_ignore_self();
     SYSCALL(SYS_prctl, PR_SET_NAME, "heapattach");
     /*
-     * After main's pthread_exit(), the last thread that glibc counts calls exit(). That must not be one without the
-     * program's descriptors, or its buffered output would be lost.
+     * After main's pthread_exit(), the last thread that libc counts calls exit(). This one gives up the program's
+     * descriptors, so it could not write the program's buffered output. It therefore takes itself out of the count.
      */
     if (writer->thread_count) {
         --*writer->thread_count;
@@ -187,7 +186,7 @@ static void *run_writer(void *unused)
     }
     journal_deinit(&writer->journal);
     output_close(&writer->output);
-    /* At 0, another thread is in exit() already, and this one must not seem the last as well. */
+    /* If the count was 0, another thread is in exit(). An extra one keeps this thread from calling that too. */
     if (writer->thread_count && (*writer->thread_count)++ == 0)
         ++*writer->thread_count;
     enter_phase(FINISHED);
@@ -218,24 +217,24 @@ static void *find_loaded_function(const char *name)
 static void *find_libc_function(const char *name, const char *old_library)
 {
     void *found = find_loaded_function(name);
-    void *(*load)(const char *, int) = found ? NULL : find_loaded_function("__libc_dlopen_mode");
+    void *(*load)(const char *, int) = found ? NULL : find_loaded_function(LIBC_PRIVATE_DLOPEN);
     return load && load(old_library, RTLD_NOW) ? find_loaded_function(name) : found;
 }
 
 static bool find_libc_functions(void)
 {
-    libc.create_thread = find_libc_function("pthread_create", "libpthread.so.0");
-    libc.join_thread = find_libc_function("pthread_join", "libpthread.so.0");
+    libc.create_thread = find_libc_function("pthread_create", LIBC_THREADS_LIBRARY);
+    libc.join_thread = find_libc_function("pthread_join", LIBC_THREADS_LIBRARY);
     if (!libc.find_symbol)
-        libc.find_symbol = find_libc_function("dlsym", "libdl.so.2");
+        libc.find_symbol = find_libc_function("dlsym", LIBC_DLSYM_LIBRARY);
     return libc.create_thread && libc.join_thread && libc.find_symbol;
 }
 
 static long start_writer_thread(void)
 {
-    writer->thread_count = libc.find_symbol(RTLD_DEFAULT, "__nptl_nthreads");
-    /* All but the two with which glibc cancels threads and changes their ids. A closed pipe then gives only EPIPE. */
-    uint64_t blocked = ~(UINT64_C(3) << 31), mask = 0;
+    writer->thread_count = libc_thread_count(libc.find_symbol);
+    /* The new thread inherits the mask, so it takes no signal of the program, and a closed pipe gives it only EPIPE. */
+    uint64_t blocked = ~LIBC_PRIVATE_SIGNALS, mask = 0;
     SYSCALL(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &mask, sizeof mask);
     phase = STARTING;
     int error = libc.create_thread(&writer_thread, NULL, run_writer, NULL);
@@ -261,7 +260,7 @@ static void clean_up(bool has_thread)
 {
     if (has_thread)
         libc.join_thread(writer_thread, NULL);
-    load_lock_run(libc.find_symbol, stop_session);
+    libc_run_under_load_lock(libc.find_symbol, stop_session);
     if (writer)
         pages_unmap(writer->channel, sizeof *writer->channel);
     pages_unmap(writer, sizeof *writer);
@@ -322,7 +321,7 @@ static long start(const char *output, bool is_program_start)
         return result;
     }
     session.finish_trace = finish_for_hook;
-    result = load_lock_run(libc.find_symbol, start_session) ? writer->start_result : -ENOSYS;
+    result = libc_run_under_load_lock(libc.find_symbol, start_session) ? writer->start_result : -ENOSYS;
     if (result < 0) {
         writer->is_called_off = true;
         finish(END_CUT);

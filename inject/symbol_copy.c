@@ -13,13 +13,12 @@ struct symbol_copy {
 
 static struct symbol_copy *copies;
 
-/* glibc's link_map goes on with three words, and then a pointer for each tag into the dynamic section. */
-static const Elf64_Dyn *_Atomic *loaders_pointer(const struct object *object)
+static const Elf64_Dyn *_Atomic *loaders_pointer(const struct loaded_object *object)
 {
-    return (const Elf64_Dyn *_Atomic *)(object->map + 1) + 3 + DT_SYMTAB;
+    return libc_dynamic_entry_pointer(object->map, DT_SYMTAB);
 }
 
-static const Elf64_Dyn *own_entry(const struct object *object)
+static const Elf64_Dyn *own_entry(const struct loaded_object *object)
 {
     const Elf64_Dyn *entry = object->map->l_ld;
     while (entry->d_tag != DT_SYMTAB)
@@ -27,7 +26,7 @@ static const Elf64_Dyn *own_entry(const struct object *object)
     return entry;
 }
 
-static struct symbol_copy *find_installed(const struct object *object)
+static struct symbol_copy *find_installed(const struct loaded_object *object)
 {
     struct symbol_copy *copy = copies;
     while (copy && (copy->original != object->symbols || *loaders_pointer(object) != &copy->entry))
@@ -35,7 +34,7 @@ static struct symbol_copy *find_installed(const struct object *object)
     return copy;
 }
 
-static struct symbol_copy *find_or_add(const struct object *object)
+static struct symbol_copy *find_or_add(const struct loaded_object *object)
 {
     size_t count = object_count_symbols(object);
     struct symbol_copy *copy = copies;
@@ -47,13 +46,13 @@ static struct symbol_copy *find_or_add(const struct object *object)
     return copies = copy;
 }
 
-Elf64_Sym *symbol_copy_find(const struct object *object, Elf64_Sym *symbol)
+Elf64_Sym *symbol_copy_find(const struct loaded_object *object, Elf64_Sym *symbol)
 {
     struct symbol_copy *copy = find_installed(object);
     return copy ? &copy->symbols[symbol - object->symbols] : symbol;
 }
 
-void symbol_copy_install(const struct object *object)
+void symbol_copy_install(const struct loaded_object *object)
 {
     const Elf64_Dyn *entry = own_entry(object);
     if (!object_has_code_at(object, (uintptr_t)object->symbols) || *loaders_pointer(object) != entry ||
@@ -63,12 +62,12 @@ void symbol_copy_install(const struct object *object)
     if (!copy)
         return;
     memcpy(copy->symbols, object->symbols, copy->count * sizeof *copy->symbols);
-    /* Whether or not the loader has yet to add the bias to it. */
+    /* Moving the old value keeps it right whether the loader takes it as an address or as an offset. */
     copy->entry = (Elf64_Dyn){DT_SYMTAB, {entry->d_un.d_ptr + ((uintptr_t)copy->symbols - (uintptr_t)object->symbols)}};
     *loaders_pointer(object) = &copy->entry;
 }
 
-void symbol_copy_remove(const struct object *object)
+void symbol_copy_remove(const struct loaded_object *object)
 {
     if (find_installed(object))
         *loaders_pointer(object) = own_entry(object);

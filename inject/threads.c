@@ -13,12 +13,12 @@ enum {
 
 #define STALE_GENERATION UINT64_MAX
 
-__thread struct thread *current_thread __attribute__((tls_model("initial-exec")));
-static struct thread ignored_thread = {.is_busy = true};
-static struct thread *_Atomic threads;
-static struct thread *last_tried;
+__thread struct thread_state *current_thread __attribute__((tls_model("initial-exec")));
+static struct thread_state ignored_thread = {.is_busy = true};
+static struct thread_state *_Atomic threads;
+static struct thread_state *last_tried;
 static uint32_t thread_count;
-static struct pool states, unwinders;
+static struct page_pool states, unwinders;
 
 void thread_ignore_self(void)
 {
@@ -26,21 +26,21 @@ void thread_ignore_self(void)
 }
 
 /* A state from before a fork is never reused: the thread that forked lives on under another id. */
-static bool is_abandoned(const struct thread *thread)
+static bool is_abandoned(const struct thread_state *thread)
 {
     return thread->pid == session.pid && SYSCALL(SYS_tgkill, thread->pid, thread->tid, 0) == -ESRCH;
 }
 
-static void take_ownership(struct thread *thread)
+static void take_ownership(struct thread_state *thread)
 {
     thread->pid = session.pid;
     /* A vfork child borrows its parent thread's state, and that must not look abandoned when the child has gone. */
     thread->tid = SYSCALL(SYS_getpid) == session.pid ? (uint32_t)SYSCALL(SYS_gettid) : session.pid;
 }
 
-static struct thread *add_state(void)
+static struct thread_state *add_state(void)
 {
-    struct thread *thread = pool_take(&states, sizeof *thread);
+    struct thread_state *thread = pool_take(&states, sizeof *thread);
     if (!thread) {
         session_give_up(CHANNEL_OUT_OF_MEMORY);
         return NULL;
@@ -51,10 +51,11 @@ static struct thread *add_state(void)
     return thread;
 }
 
-static struct thread *claim_state(void)
+static struct thread_state *claim_state(void)
 {
-    struct thread *thread = NULL;
-    /* Threads beyond the limit come here with every event, so they must not ask after every other thread each time. */
+    struct thread_state *thread = NULL;
+    /* Threads beyond the limit come here with every event, so all states are searched only when the limit is reached.
+     */
     static bool is_full;
     bool tries_all = thread_count <= REUSE_ATTEMPTS || (thread_count == MAX_THREADS && !is_full);
     uint32_t attempts = tries_all ? thread_count : REUSE_ATTEMPTS;
@@ -72,7 +73,7 @@ static struct thread *claim_state(void)
     return thread;
 }
 
-static bool join_session(struct thread *thread)
+static bool join_session(struct thread_state *thread)
 {
     unwinder_deinit(&thread->unwinder);
     void *pages = pool_take(&unwinders, unwinder_memory_size(session.settings.depth));
@@ -89,7 +90,7 @@ static bool join_session(struct thread *thread)
     return true;
 }
 
-static bool refresh(struct thread *thread, bool is_new)
+static bool refresh(struct thread_state *thread, bool is_new)
 {
     if (thread->pid != session.pid) {
         take_ownership(thread);
@@ -107,12 +108,13 @@ static bool refresh(struct thread *thread, bool is_new)
     }
     buffer_recover(&thread->buffer);
     if (is_new)
-        unwinder_adopt(&thread->unwinder, thread->tid == thread->pid);
+        unwinder_adopt(&thread->unwinder, thread->tid == thread->pid ? libc_first_stack_top() : libc_thread_stack_top(),
+                       libc_first_stack_top());
     unwinder_forget_stack(&thread->unwinder);
     return true;
 }
 
-static bool send_name(struct thread *thread)
+static bool send_name(struct thread_state *thread)
 {
     uint64_t *out = buffer_reserve(&thread->buffer, 1 + words_for(THREAD_NAME_SIZE));
     if (!out)
@@ -125,10 +127,10 @@ static bool send_name(struct thread *thread)
 }
 
 /* Makes the state at `*place`, or the first free one behind it, busy and up to date. */
-static struct thread *acquire_state(struct thread **place, uint64_t *generation)
+static struct thread_state *acquire_state(struct thread_state **place, uint64_t *generation)
 {
     uint64_t signals = process_lock();
-    struct thread *thread = NULL;
+    struct thread_state *thread = NULL;
     if ((*generation = process_page.generation)) {
         int nesting = 0;
         for (; *place && (*place)->is_busy; nesting++)
@@ -146,8 +148,11 @@ static struct thread *acquire_state(struct thread **place, uint64_t *generation)
     return thread;
 }
 
-/* A state is busy under a signal handler, but also after a handler left by longjmp. The stack tells which. */
-static void recover_interrupted(struct thread *nested, struct registers here)
+/*
+ * The thread's state was busy. Either this is a signal handler that interrupted a hook, or an earlier handler left that
+ * hook by longjmp and the state will never be given back. If the stack has no signal frame, it is the second.
+ */
+static void recover_interrupted(struct thread_state *nested, struct registers here)
 {
     struct unwinder *unwinder = &nested->unwinder;
     unwinder_forget_stack(unwinder);
@@ -156,19 +161,19 @@ static void recover_interrupted(struct thread *nested, struct registers here)
     unwinder_forget_stack(unwinder);
     if (unwinder->passed_signal_frame || unwinder->frames[1].ip == CUT_STACK_IP)
         return;
-    for (struct thread *thread = current_thread; thread != nested; thread = thread->for_signals) {
+    for (struct thread_state *thread = current_thread; thread != nested; thread = thread->for_signals) {
         thread->generation = STALE_GENERATION;
         thread_leave(thread);
     }
 }
 
-struct thread *thread_enter_slowly(void)
+struct thread_state *thread_enter_slowly(void)
 {
     if (current_thread == &ignored_thread)
         return NULL;
     session_notice_fork();
     uint64_t generation;
-    struct thread *thread = process_page.generation ? acquire_state(&current_thread, &generation) : NULL;
+    struct thread_state *thread = process_page.generation ? acquire_state(&current_thread, &generation) : NULL;
     if (!thread)
         return NULL;
     if (thread->generation != generation && !send_name(thread)) {
@@ -184,7 +189,7 @@ struct thread *thread_enter_slowly(void)
 
 void threads_release(void)
 {
-    for (struct thread *thread = threads; thread; thread = thread->next) {
+    for (struct thread_state *thread = threads; thread; thread = thread->next) {
         thread->sampler.bytes_left = 0;
         if (!thread->is_busy) {
             unwinder_deinit(&thread->unwinder);
@@ -196,15 +201,15 @@ void threads_release(void)
 
 bool threads_use(const struct channel_writer *writer)
 {
-    for (const struct thread *thread = threads; thread; thread = thread->next)
+    for (const struct thread_state *thread = threads; thread; thread = thread->next)
         if (thread->is_busy && thread->buffer.writer == writer)
             return true;
     return false;
 }
 
-static bool is_callers(const struct thread *thread)
+static bool is_callers(const struct thread_state *thread)
 {
-    const struct thread *own = current_thread;
+    const struct thread_state *own = current_thread;
     while (own && own != thread)
         own = own->for_signals;
     return own != NULL;
@@ -212,7 +217,7 @@ static bool is_callers(const struct thread *thread)
 
 bool threads_others_are_busy(void)
 {
-    for (const struct thread *thread = threads; thread; thread = thread->next)
+    for (const struct thread_state *thread = threads; thread; thread = thread->next)
         if (thread->is_busy && !is_callers(thread))
             return true;
     return false;
@@ -220,7 +225,7 @@ bool threads_others_are_busy(void)
 
 void threads_forget_others(void)
 {
-    for (struct thread *thread = threads; thread; thread = thread->next)
+    for (struct thread_state *thread = threads; thread; thread = thread->next)
         if (!is_callers(thread))
             thread->is_busy = false;
 }

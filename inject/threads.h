@@ -6,7 +6,7 @@
 #include "track/sampler.h"
 #include "track/unwind.h"
 
-struct thread {
+struct thread_state {
     _Alignas(2 * CACHE_LINE) _Atomic bool is_busy;
     uint64_t generation;
     struct sampler sampler;
@@ -14,22 +14,22 @@ struct thread {
     struct unwinder unwinder;
     uint64_t sample_interval;
     uint64_t session_id;
-    struct thread *for_signals; /* Takes the events of a signal handler that interrupts this one. */
-    struct thread *next;        /* In the list of all states. */
+    struct thread_state *for_signals; /* Takes the events of a signal handler that interrupts this one. */
+    struct thread_state *next;        /* In the list of all states. */
     uint32_t pid, tid;
     uint32_t slot; /* In the channel. */
 };
 
-extern __thread struct thread *current_thread __attribute__((tls_model("initial-exec"), visibility("hidden")));
+extern __thread struct thread_state *current_thread __attribute__((tls_model("initial-exec"), visibility("hidden")));
 
-struct thread *thread_enter_slowly(void);
+struct thread_state *thread_enter_slowly(void);
 
 /* The state to record an event with, until thread_leave(). NULL when the event is not to be recorded. */
-ALWAYS_INLINE struct thread *thread_enter(void)
+ALWAYS_INLINE struct thread_state *thread_enter(void)
 {
-    struct thread *thread = current_thread;
+    struct thread_state *thread = current_thread;
     if (LIKELY(thread && !atomic_load_explicit(&thread->is_busy, memory_order_relaxed))) {
-        /* Busy before the look at the generation: threads_release() then keeps the memory that this will use. */
+        /* Set before the generation is read: if recording stops after that, threads_release() keeps our memory. */
         atomic_store_explicit(&thread->is_busy, true, memory_order_relaxed);
         atomic_signal_fence(memory_order_seq_cst);
         if (LIKELY(thread->generation == atomic_load_explicit(&process_page.generation, memory_order_acquire)))
@@ -39,7 +39,7 @@ ALWAYS_INLINE struct thread *thread_enter(void)
     return thread_enter_slowly();
 }
 
-ALWAYS_INLINE void thread_leave(struct thread *thread)
+ALWAYS_INLINE void thread_leave(struct thread_state *thread)
 {
     atomic_store_explicit(&thread->is_busy, false, memory_order_release);
 }

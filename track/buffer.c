@@ -152,7 +152,7 @@ uint64_t *buffer_write_stamp(struct buffer *buffer, uint64_t *out)
     }
     uint32_t cpu;
     uint64_t stamp = LIKELY(buffer->use_cpu_counter) ? cpu_counter(&cpu) : read_system_clock(&cpu);
-    /* Read after the clock: a solo that this misses began later, so it has a later stamp. */
+    /* This load comes after the reading of the clock. So a solo that it misses began later, and has a later stamp. */
     struct buffer *solo = atomic_load_explicit(&buffer_order.solo + cpu_zero_after(stamp), memory_order_acquire);
     if (UNLIKELY(solo && solo != buffer))
         atomic_store_explicit(&buffer_order.solo, NULL, memory_order_release);

@@ -45,7 +45,7 @@ struct place {
     uint64_t offset;
 };
 
-struct row {
+struct cfi_row {
     uint64_t cfa_register, cfa_offset;
     struct place fp, return_address;
 };
@@ -146,7 +146,7 @@ static bool describe(const struct module_layout *module, uintptr_t address, stru
     return !fde.failed && !description->common_instructions.failed && address - description->start < description->size;
 }
 
-static void set_place(struct row *row, uint64_t dwarf_register, struct place place)
+static void set_place(struct cfi_row *row, uint64_t dwarf_register, struct place place)
 {
     if (dwarf_register == DWARF_FP)
         row->fp = place;
@@ -167,7 +167,7 @@ static bool read_fp_expression(struct cursor *code, bool dereferenced, uint64_t 
 }
 
 static void apply_to_register(struct cursor *code, uint64_t instruction, uint64_t dwarf_register,
-                              const struct description *description, const struct row *initial, struct row *row)
+                              const struct description *description, const struct cfi_row *initial, struct cfi_row *row)
 {
     struct place place = {ELSEWHERE, 0};
     switch (instruction) {
@@ -206,10 +206,10 @@ static void apply_to_register(struct cursor *code, uint64_t instruction, uint64_
 }
 
 /* Runs instructions until they have described the address. */
-static bool run(struct cursor code, const struct description *description, uintptr_t address, struct row *row)
+static bool run(struct cursor code, const struct description *description, uintptr_t address, struct cfi_row *row)
 {
-    const struct row initial = *row;
-    struct row remembered[MAX_REMEMBERED_ROWS];
+    const struct cfi_row initial = *row;
+    struct cfi_row remembered[MAX_REMEMBERED_ROWS];
     size_t remembered_count = 0;
     for (uint64_t location = description->start; location <= address && cursor_has_more(&code);) {
         uint64_t byte = cursor_unsigned(&code, 1), instruction = byte & 0xc0 ? byte & 0xc0 : byte;
@@ -274,11 +274,11 @@ static unwind_rule pack(enum rule_kind kind, uint64_t offset, uint64_t saved_fp)
     return offset && RULE_OFFSET(rule) == offset && RULE_SAVED_FP(rule) == saved_fp ? rule : RULE_UNSUPPORTED;
 }
 
-static unwind_rule reduce(const struct row *row)
+static unwind_rule reduce(const struct cfi_row *row)
 {
     if (row->return_address.kind == UNDEFINED)
         return RULE_OUTERMOST;
-    if (row->return_address.kind != AT_CFA || -row->return_address.offset != 8)
+    if (row->return_address.kind != AT_CFA || -row->return_address.offset != RETURN_ADDRESS_DISTANCE)
         return RULE_UNSUPPORTED;
     if (row->cfa_register == CFA_STORED_NEAR_FP && row->fp.kind == AT_FP && row->fp.offset == 0)
         return pack(RULE_REALIGNED, -row->cfa_offset, 0);
@@ -296,7 +296,7 @@ unwind_rule cfi_find_rule(const struct module_layout *module, uintptr_t address)
         return GUESSED_RULE;
     if (description.is_signal_frame)
         return RULE_SIGNAL;
-    struct row row = {.cfa_register = CFA_UNKNOWN};
+    struct cfi_row row = {.cfa_register = CFA_UNKNOWN};
     if (!run(description.common_instructions, &description, address, &row) ||
         !run(description.instructions, &description, address, &row))
         return RULE_UNSUPPORTED;

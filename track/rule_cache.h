@@ -4,12 +4,13 @@
 #include "track/cfi.h"
 #include "track/system.h"
 
-enum { RULE_SET_BITS = 15 };
+/* The low bits of an address choose a set, so that the rest fits in half of an entry. */
+enum { RULE_SET_BITS = ADDRESS_BITS - 32 };
 
 /* Finds the module that holds an address, or returns NULL. */
 typedef const struct module_layout *module_finder(uintptr_t address);
 
-/* An entry is the rest of the address above its rule. */
+/* An entry has the rest of the address in its upper half, and the rule in its lower. */
 extern _Atomic uint64_t rule_cache[1 << RULE_SET_BITS][2] __attribute__((visibility("hidden")));
 
 /* Gives 0, which is no kind of rule, for an address that is not there. */

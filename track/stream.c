@@ -57,7 +57,7 @@ static void settle_release(struct merge *merge, size_t index, bool happened)
     merge->releasing[index] = merge->releasing[--merge->releasing_count];
 }
 
-/* Memory that is handed out again was released, though the thread that released it has not said so yet. */
+/* If memory is handed out again while a realloc or munmap of it is under way, that call has released it. */
 static void settle_reused(struct merge *merge, const struct event *event)
 {
     for (size_t i = merge->releasing_count; i-- > 0;) {

@@ -1,8 +1,6 @@
 #include "track/unwind.h"
 
 enum {
-    /* A stack pointer further than this from the top of its thread's stack is on some other stack. */
-    MAX_STACK_SIZE = 64 << 20,
     MAX_GUESSED_FRAME_SIZE = 1 << 20,
     HINT_COUNT = 512,
     MAX_HOP = 6,
@@ -15,7 +13,7 @@ struct unwind_check {
     uintptr_t value;
 };
 
-/* What the way outwards from a frame depends on, besides return addresses. */
+/* Besides return addresses, a frame's callers depend on the first `check_count` checks, and maybe on its own fp. */
 struct fp_need {
     uint16_t check_count;
     uint16_t needs_own_fp;
@@ -28,15 +26,9 @@ struct unwind_step {
     bool uses_fp;
 };
 
-struct window {
-    uintptr_t start, size;
-};
-
-extern void *__libc_stack_end; /* NOLINT(bugprone-reserved-identifier) */
-
 size_t unwinder_memory_size(uint32_t depth)
 {
-    size_t per_frame = sizeof(struct frame) + sizeof(struct unwind_check) + sizeof(struct unwind_step) +
+    size_t per_frame = sizeof(struct unwind_frame) + sizeof(struct unwind_check) + sizeof(struct unwind_step) +
                        sizeof(uintptr_t) + sizeof(struct fp_need);
     return whole_pages(HINT_COUNT * sizeof(uint16_t) + (depth + 2) * per_frame);
 }
@@ -44,7 +36,7 @@ size_t unwinder_memory_size(uint32_t depth)
 void unwinder_init(struct unwinder *unwinder, void *pages, uint32_t depth, module_finder *find_module)
 {
     *unwinder = (struct unwinder){.hints = pages, .depth = depth, .find_module = find_module};
-    unwinder->frames = (struct frame *)(unwinder->hints + HINT_COUNT);
+    unwinder->frames = (struct unwind_frame *)(unwinder->hints + HINT_COUNT);
     unwinder->steps = (struct unwind_step *)(unwinder->frames + depth + 2);
     unwinder->checks = (struct unwind_check *)(unwinder->steps + depth + 2);
     unwinder->fps = (uintptr_t *)(unwinder->checks + depth + 2);
@@ -60,62 +52,22 @@ void unwinder_deinit(struct unwinder *unwinder)
     pages_unmap(pages, unwinder_memory_size(unwinder->depth));
 }
 
-void unwinder_adopt(struct unwinder *unwinder, bool is_first_thread)
+void unwinder_adopt(struct unwinder *unwinder, uintptr_t stack_top, uintptr_t first_stack_top)
 {
-    unwinder->stack_high = is_first_thread ? (uintptr_t)__libc_stack_end : cpu_thread_pointer();
-    unwinder->stack_low = page_start(unwinder->stack_high);
-    unwinder->stack_low_is_final = false;
+    unwinder->stack = (struct own_stack){.low = page_start(stack_top), .high = stack_top};
+    unwinder->first_stack_top = first_stack_top;
     unwinder_forget_stack(unwinder);
 }
 
-ALWAYS_INLINE bool window_holds(struct window window, uintptr_t address)
-{
-    return address - window.start < window.size;
-}
-
-ALWAYS_INLINE struct window own_stack(const struct unwinder *unwinder)
-{
-    return (struct window){unwinder->stack_low, unwinder->stack_high - unwinder->stack_low};
-}
-
-/* Memory that holds the word at the address and can be read. Empty if there is none. */
-__attribute__((noinline)) static struct window find_window(struct unwinder *unwinder, uintptr_t address)
-{
-    /* A guard page ends a stack, so whatever is readable all the way from its top belongs to it. */
-    while (!unwinder->stack_low_is_final && address < unwinder->stack_low &&
-           unwinder->stack_high - address < MAX_STACK_SIZE) {
-        unwinder->stack_low_is_final = !address_is_readable(unwinder->stack_low - PAGE_BYTES);
-        unwinder->stack_low -= unwinder->stack_low_is_final ? 0 : PAGE_BYTES;
-    }
-    if (window_holds(own_stack(unwinder), address))
-        return own_stack(unwinder);
-    /* A call that is in progress has written to the page that this function runs on. */
-    bool is_in_use = page_start(address) == page_start((uintptr_t)__builtin_frame_address(0));
-    return (struct window){page_start(address), is_in_use || address_is_readable(address) ? PAGE_BYTES : 0};
-}
-
-/* Addresses are aligned, so a word lies on one page. */
-ALWAYS_INLINE bool can_read(struct unwinder *unwinder, struct window *window, uintptr_t address)
-{
-    return LIKELY(window_holds(*window, address)) || (*window = find_window(unwinder, address)).size;
-}
-
-ALWAYS_INLINE bool read_word(struct unwinder *unwinder, struct window *window, uintptr_t address, uintptr_t *word)
-{
-    if (UNLIKELY(!can_read(unwinder, window, address)))
-        return false;
-    *word = *(const uintptr_t *)address;
-    return true;
-}
-
-/* Returns the end of a word that no longer leads outwards from the frame as it did, or 0. */
+/* Checks that a remembered frame still has the same callers. Returns 0, or the address just above a changed word. */
 ALWAYS_INLINE uintptr_t find_change(const struct unwinder *unwinder, size_t index)
 {
-    /* Beyond a changed fp this reads words that a full walk would not, so it is only for the thread's own stack. */
-    const struct frame *frame = unwinder->frames + index, *const outermost = unwinder->frames + unwinder->outermost;
+    /* This may read where the old callers were though they are gone, which is safe only on the thread's own stack. */
+    const struct unwind_frame *frame = unwinder->frames + index, *const outermost =
+                                                                     unwinder->frames + unwinder->outermost;
 #pragma GCC unroll 4
     while (frame-- != outermost)
-        if (UNLIKELY(((const uintptr_t *)frame->sp)[-1] != frame->ip))
+        if (UNLIKELY(cpu_return_address(frame->sp) != frame->ip))
             return frame->sp;
     for (const struct unwind_check *check = unwinder->checks + unwinder->needs[index].check_count;
          check-- != unwinder->checks;)
@@ -124,14 +76,14 @@ ALWAYS_INLINE uintptr_t find_change(const struct unwinder *unwinder, size_t inde
     return 0;
 }
 
-/* The same for a stack that may have lost its outer part: each word is the one that a full walk would read next. */
+/* The same for any stack. It stops at the first change, so it reads only words that a full walk would read too. */
 static uintptr_t find_change_in_order(const struct unwinder *unwinder, size_t index)
 {
     for (; index != unwinder->outermost; index--) {
-        const struct frame *caller = &unwinder->frames[index - 1];
+        const struct unwind_frame *caller = &unwinder->frames[index - 1];
         size_t check_count = unwinder->needs[index - 1].check_count;
         const struct unwind_check *check = &unwinder->checks[check_count];
-        if (((const uintptr_t *)caller->sp)[-1] != caller->ip ||
+        if (cpu_return_address(caller->sp) != caller->ip ||
             (unwinder->needs[index].check_count != check_count && *check->address != check->value))
             return caller->sp;
     }
@@ -140,17 +92,17 @@ static uintptr_t find_change_in_order(const struct unwinder *unwinder, size_t in
 
 ALWAYS_INLINE uint16_t *frame_hint(uint16_t *hints, uintptr_t sp)
 {
-    return &hints[sp / 16 % HINT_COUNT];
+    return &hints[sp / STACK_ALIGNMENT % HINT_COUNT];
 }
 
-/* Puts the steps before `outer` on top of the frame that it has become. */
+/* The step `outer` has turned out to be frames[index]. Appends the steps that were walked before it, as its callees. */
 ALWAYS_INLINE void push_steps(struct unwinder *unwinder, size_t index, const struct unwind_step *outer, bool follows_fp)
 {
-    struct frame *const frames = unwinder->frames;
+    struct unwind_frame *const frames = unwinder->frames;
     struct fp_need *const needs = unwinder->needs, need = needs[index];
     uint16_t *const hints = unwinder->hints;
     for (const struct unwind_step *step = outer, *first = unwinder->steps; step-- != first; outer = step) {
-        frames[++index] = (struct frame){step->sp, step->ip};
+        frames[++index] = (struct unwind_frame){step->sp, step->ip};
         *frame_hint(hints, step->sp) = (uint16_t)index;
         if (follows_fp) {
             /* The check is always written and only sometimes counted, which saves a branch that is hard to predict. */
@@ -168,11 +120,11 @@ ALWAYS_INLINE void push_steps(struct unwinder *unwinder, size_t index, const str
 /* The walk met no earlier frame, and `last` is the outermost that it reached. */
 static void replace_stack(struct unwinder *unwinder, const struct unwind_step *last, bool is_cut)
 {
-    /* Nothing describes the loader's entry point, but nothing can lie beyond it either. */
-    is_cut &= (uintptr_t)__libc_stack_end - last->sp >= 2 * sizeof last->sp;
+    /* The loader's entry point has no unwind rule, but it is at the very top of the stack, so nothing is missing. */
+    is_cut &= unwinder->first_stack_top - last->sp >= 2 * sizeof last->sp;
     size_t index = unwinder->outermost = is_cut ? 2 : 1;
-    unwinder->frames[1] = (struct frame){.ip = CUT_STACK_IP};
-    unwinder->frames[index] = (struct frame){last->sp, last->ip};
+    unwinder->frames[1] = (struct unwind_frame){.ip = CUT_STACK_IP};
+    unwinder->frames[index] = (struct unwind_frame){last->sp, last->ip};
     unwinder->needs[index] = (struct fp_need){0, is_cut && last->uses_fp};
     unwinder->fps[index] = *last->fp;
     *frame_hint(unwinder->hints, last->sp) = (uint16_t)index;
@@ -180,51 +132,51 @@ static void replace_stack(struct unwinder *unwinder, const struct unwind_step *l
     unwinder->kept = 0;
 }
 
-/* The rare frames, whose way outwards the checks cannot express. Fills in the step after `from`. */
+/* Steps out of a signal frame or a realigned one, which are never reused. Fills in the step after `from`. */
 __attribute__((noinline)) static bool step_specially(struct unwinder *unwinder, struct unwind_step *from,
                                                      unwind_rule rule)
 {
-    struct window window = own_stack(unwinder);
+    struct stack_window window = own_stack_window(&unwinder->stack);
     struct unwind_step *to = from + 1;
     if (RULE_KIND(rule) == RULE_SIGNAL) {
         to->fp = (const uintptr_t *)(from->sp + SIGNAL_FRAME_FP);
-        if (!read_word(unwinder, &window, from->sp + SIGNAL_FRAME_IP, &to->ip) ||
-            !read_word(unwinder, &window, from->sp + SIGNAL_FRAME_SP, &to->sp))
+        if (!window_read(&unwinder->stack, &window, from->sp + SIGNAL_FRAME_IP, &to->ip) ||
+            !window_read(&unwinder->stack, &window, from->sp + SIGNAL_FRAME_SP, &to->sp))
             return false;
         unwinder->passed_signal_frame = true;
         to->ip++;
     } else {
         to->fp = (const uintptr_t *)*from->fp;
         if (RULE_KIND(rule) != RULE_REALIGNED || *from->fp % sizeof to->sp ||
-            !read_word(unwinder, &window, *from->fp - RULE_OFFSET(rule), &to->sp) || to->sp <= from->sp ||
-            to->sp % sizeof to->sp || !read_word(unwinder, &window, to->sp - 8, &to->ip))
+            !window_read(&unwinder->stack, &window, *from->fp - RULE_OFFSET(rule), &to->sp) || to->sp <= from->sp ||
+            to->sp % sizeof to->sp || !window_read(&unwinder->stack, &window, cpu_return_address_slot(to->sp), &to->ip))
             return false;
     }
-    return to->sp % sizeof to->sp == 0 && can_read(unwinder, &window, (uintptr_t)to->fp);
+    return to->sp % sizeof to->sp == 0 && window_can_read(&unwinder->stack, &window, (uintptr_t)to->fp);
 }
 
 /*
  * What a walk can deal with. The first two give up on anything unusual, and in return need a fraction of the
  * instructions: they stay on the thread's own stack, among cached rules, and end at a frame of the previous stack.
  */
-enum reach { REACH_WITHOUT_FP, REACH_WITH_FP, REACH_ALL };
+enum walk_reach { REACH_WITHOUT_FP, REACH_WITH_FP, REACH_ALL };
 
-struct walk {
+struct unwind_walk {
     uintptr_t ip, sp;
     const uintptr_t *fp;
     struct unwind_step *step;
-    struct window window;
-    uintptr_t changed; /* The frames below here would fail the same check again. */
+    struct stack_window window;
+    uintptr_t changed; /* A check failed here, so no remembered frame below it is worth trying. */
     bool is_reusable, is_cut, has_used_fp;
 };
 
-enum outcome { GOES_ON, JOINED, STUCK };
+enum join_result { GOES_ON, JOINED, STUCK };
 
-ALWAYS_INLINE enum outcome try_to_join(struct unwinder *unwinder, struct walk *walk, enum reach reach)
+ALWAYS_INLINE enum join_result try_to_join(struct unwinder *unwinder, struct unwind_walk *walk, enum walk_reach reach)
 {
     size_t index = *frame_hint(unwinder->hints, walk->sp);
-    const struct frame *known = &unwinder->frames[index];
-    /* One branch, since each part alone is hard to predict. The last is negative for a frame that is gone. */
+    const struct unwind_frame *known = &unwinder->frames[index];
+    /* Same sp, same ip, and index <= reusable_count. As three branches they would be hard to predict. */
     if (((known->sp ^ walk->sp) | (known->ip ^ walk->ip) | (unwinder->reusable_count - index) >> 63) ||
         walk->sp < walk->changed)
         return GOES_ON;
@@ -248,7 +200,8 @@ ALWAYS_INLINE enum outcome try_to_join(struct unwinder *unwinder, struct walk *w
 }
 
 /* Moves to the caller's frame by one of the usual rules. */
-ALWAYS_INLINE bool step_out(struct unwinder *unwinder, struct walk *walk, unwind_rule rule, enum reach reach)
+ALWAYS_INLINE bool step_out(struct unwinder *unwinder, struct unwind_walk *walk, unwind_rule rule,
+                            enum walk_reach reach)
 {
     uintptr_t cfa = walk->sp + RULE_OFFSET(rule), saved_fp = RULE_SAVED_FP(rule);
     if (RULE_KIND(rule) != RULE_FROM_SP) {
@@ -261,15 +214,15 @@ ALWAYS_INLINE bool step_out(struct unwinder *unwinder, struct walk *walk, unwind
                      (RULE_KIND(rule) == RULE_GUESS && fp - walk->sp > MAX_GUESSED_FRAME_SIZE)))
             return false;
         /* A guess, or a step off the thread's stack, may lead to memory that is gone by the time of a check. */
-        if (reach == REACH_ALL && !window_holds(own_stack(unwinder), cfa - 8) &&
-            (RULE_KIND(rule) == RULE_GUESS || window_holds(own_stack(unwinder), walk->sp)))
+        if (reach == REACH_ALL && !window_holds(own_stack_window(&unwinder->stack), cpu_return_address_slot(cfa)) &&
+            (RULE_KIND(rule) == RULE_GUESS || window_holds(own_stack_window(&unwinder->stack), walk->sp)))
             walk->is_reusable = false;
     }
-    if (reach == REACH_ALL ? (saved_fp != 0 && !can_read(unwinder, &walk->window, cfa - saved_fp)) ||
-                                 !can_read(unwinder, &walk->window, cfa - 8)
-                           : cfa > unwinder->stack_high || (reach == REACH_WITH_FP && cfa - saved_fp < walk->sp))
+    if (reach == REACH_ALL ? (saved_fp != 0 && !window_can_read(&unwinder->stack, &walk->window, cfa - saved_fp)) ||
+                                 !window_can_read(&unwinder->stack, &walk->window, cpu_return_address_slot(cfa))
+                           : cfa > unwinder->stack.high || (reach == REACH_WITH_FP && cfa - saved_fp < walk->sp))
         return false;
-    uintptr_t ip = ((const uintptr_t *)cfa)[-1];
+    uintptr_t ip = cpu_return_address(cfa);
     if (reach == REACH_ALL && ip < PAGE_BYTES) {
         /* Some runtimes end a stack with a return address of 0. */
         walk->is_cut = ip || RULE_KIND(rule) == RULE_GUESS;
@@ -282,7 +235,8 @@ ALWAYS_INLINE bool step_out(struct unwinder *unwinder, struct walk *walk, unwind
     return true;
 }
 
-static bool step_out_by_any_rule(struct unwinder *unwinder, struct walk *walk, unwind_rule rule, bool is_at_depth)
+static bool step_out_by_any_rule(struct unwinder *unwinder, struct unwind_walk *walk, unwind_rule rule,
+                                 bool is_at_depth)
 {
     if (RULE_KIND(rule) == RULE_OUTERMOST || is_at_depth) {
         walk->is_cut = RULE_KIND(rule) != RULE_OUTERMOST;
@@ -301,9 +255,10 @@ static bool step_out_by_any_rule(struct unwinder *unwinder, struct walk *walk, u
 }
 
 ALWAYS_INLINE bool walk_stack(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, const uintptr_t *fp,
-                              enum reach reach)
+                              enum walk_reach reach)
 {
-    struct walk walk = {ip, sp, fp, unwinder->steps, own_stack(unwinder), .is_reusable = true, .is_cut = true};
+    struct unwind_walk walk = {
+        ip, sp, fp, unwinder->steps, own_stack_window(&unwinder->stack), .is_reusable = true, .is_cut = true};
     if (reach != REACH_ALL && !window_holds(walk.window, sp))
         return false;
     for (const struct unwind_step *const last = walk.step + unwinder->depth - 1;; walk.step++) {
@@ -311,7 +266,7 @@ ALWAYS_INLINE bool walk_stack(struct unwinder *unwinder, uintptr_t ip, uintptr_t
         walk.step->ip = walk.ip;
         if (reach != REACH_WITHOUT_FP)
             walk.step->fp = walk.fp;
-        enum outcome outcome = try_to_join(unwinder, &walk, reach);
+        enum join_result outcome = try_to_join(unwinder, &walk, reach);
         if (outcome != GOES_ON) {
             if (reach == REACH_WITH_FP)
                 unwinder->expects_fp = walk.has_used_fp;
@@ -327,9 +282,9 @@ ALWAYS_INLINE bool walk_stack(struct unwinder *unwinder, uintptr_t ip, uintptr_t
             break;
     }
     if (reach == REACH_ALL) {
-        /* Frames beyond a wrong guess can lead out of the thread's stack, to memory that may be gone by the next walk.
-         */
-        walk.is_reusable &= !window_holds(own_stack(unwinder), sp) || walk.step->sp <= unwinder->stack_high;
+        /* A wrong guess can lead off the thread's stack, to memory that may be gone by the next walk. */
+        walk.is_reusable &=
+            !window_holds(own_stack_window(&unwinder->stack), sp) || walk.step->sp <= unwinder->stack.high;
         replace_stack(unwinder, walk.step, walk.is_cut);
         unwinder->reusable_count = walk.is_reusable ? unwinder->count : 0;
     }
@@ -367,14 +322,14 @@ __attribute__((noinline)) static void walk_and_remember(struct unwinder *unwinde
     }
 }
 
-/* Walks straight to the anchor. It looks for no other frame on the way, and remembers none for the next walk. */
+/* The fastest walk: goes straight to the anchor, trying no other frame and remembering none for the next walk. */
 ALWAYS_INLINE bool hop_to_anchor(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp)
 {
     size_t anchor = unwinder->anchor, count = 0;
-    struct frame *frame = &unwinder->frames[anchor];
+    struct unwind_frame *frame = &unwinder->frames[anchor];
     uintptr_t ips[MAX_HOP];
     const uintptr_t anchor_sp = frame->sp;
-    if (anchor > unwinder->reusable_count || sp < unwinder->stack_low || anchor + MAX_HOP > unwinder->depth)
+    if (anchor > unwinder->reusable_count || sp < unwinder->stack.low || anchor + MAX_HOP > unwinder->depth)
         return false;
     for (; sp < anchor_sp; count++) {
         unwind_rule rule = rule_cache_find(ip);
@@ -382,7 +337,7 @@ ALWAYS_INLINE bool hop_to_anchor(struct unwinder *unwinder, uintptr_t ip, uintpt
         if (UNLIKELY(RULE_KIND(rule) != RULE_FROM_SP || sp > anchor_sp || count == MAX_HOP))
             return false;
         ips[count] = ip;
-        ip = ((const uintptr_t *)sp)[-1];
+        ip = cpu_return_address(sp);
     }
     if (UNLIKELY(sp != anchor_sp || ip != frame->ip || unwinder->needs[anchor].needs_own_fp ||
                  find_change(unwinder, anchor)))

@@ -1,25 +1,27 @@
 /*
  * Unwinds the calling thread's stack by cached rules. It walks only until it meets a frame of the thread's previous
  * stack, and then checks that the words which led outwards from there are unchanged. Runs in the target.
+ * docs/unwinding.md has a worked example.
  */
 #pragma once
 
 #include "track/rule_cache.h"
+#include "track/stack_window.h"
 #include "track/trace_format.h"
 
-struct frame {
+struct unwind_frame {
     uintptr_t sp;
     uintptr_t ip; /* The return address; after a signal, the interrupted address plus one. */
 };
 
 struct unwinder {
     /* The latest stack, outermost first, from frames[1] to frames[count]. The first `kept` were in the one before. */
-    struct frame *frames;
+    struct unwind_frame *frames;
     uint32_t count, kept;
-    uint32_t reusable_count;
+    uint32_t reusable_count; /* How many of them the next walk may join. */
     uint32_t depth;
-    uint32_t outermost; /* The first real frame: 2 in a cut stack. */
-    uint32_t anchor, walks_near_anchor;
+    uint32_t outermost;                 /* The first real frame: 2 in a cut stack. */
+    uint32_t anchor, walks_near_anchor; /* The frame that the latest walks have all ended near, and their number. */
     bool passed_signal_frame;
     bool expects_fp; /* The latest walk needed it. */
 
@@ -28,8 +30,8 @@ struct unwinder {
     uintptr_t *fps;
     struct unwind_check *checks;
     struct unwind_step *steps;
-    uintptr_t stack_low, stack_high; /* The part of the thread's own stack that is known to be mapped. */
-    bool stack_low_is_final;
+    struct own_stack stack;
+    uintptr_t first_stack_top;
     module_finder *find_module;
 };
 
@@ -39,8 +41,8 @@ size_t unwinder_memory_size(uint32_t depth);
 void unwinder_init(struct unwinder *unwinder, void *pages, uint32_t depth, module_finder *find_module);
 void unwinder_deinit(struct unwinder *unwinder);
 
-/* Gives the unwinder to the calling thread. */
-void unwinder_adopt(struct unwinder *unwinder, bool is_first_thread);
+/* Gives the unwinder to the calling thread. Takes the top of its stack, and that of the process's first thread. */
+void unwinder_adopt(struct unwinder *unwinder, uintptr_t stack_top, uintptr_t first_stack_top);
 
 void unwinder_walk(struct unwinder *unwinder, uintptr_t ip, uintptr_t sp, uintptr_t fp);
 

@@ -44,7 +44,7 @@ enum wait_verdict waiter_sleep(struct waiter *waiter, _Atomic uint32_t *word, ui
     waiter->stalled_ns = *waiter->progress == progress ? waiter->stalled_ns + step : 0;
     if (waiter->stalled_ns < SHORTEST_STALL_NS)
         return WAIT_MAY_GO_ON;
-    if (waiter->stalled_ns >= LONGEST_STALL_NS) {
+    if (waiter->stalled_ns >= LONGEST_STALL_NS && !waiter->is_patient) {
         /* Whoever shares the budget is not to wait as long again. */
         raise_to(&waiter->budget->full_again_at, now + (uint64_t)REFILL_FACTOR * (BUDGET_NS + SHORTEST_STALL_NS));
         return WAIT_IS_TOO_LONG;

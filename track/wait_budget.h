@@ -17,6 +17,7 @@ struct wait_budget {
 struct waiter {
     struct wait_budget *budget;
     const _Atomic uint32_t *progress; /* Changes while the recorder works. */
+    bool is_patient;                  /* Lets one stall use up the whole budget. */
     uint64_t waited_ns;
     uint64_t stalled_ns; /* Since the latest progress. */
 };

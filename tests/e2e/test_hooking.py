@@ -200,3 +200,10 @@ def test_calls_that_an_auditor_watches_are_said_to_be_unseen(spawn):
         work(process)
     assert re.search("LD_AUDIT|dlmopen", str(report_json(TRACE)["warnings"]))
     heapattach("check", "--max-leaked", "1G", TRACE, status=4)
+
+
+def test_hooking_a_new_plugin_leaves_the_loaders_list_lock_alone(spawn):
+    """A child that is forked while that lock is held would hang."""
+    process = start(spawn, target("listing.c"), library("throwing_plugin.cpp"))
+    with recording(process):
+        work(process, timeout=20)

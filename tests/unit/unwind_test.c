@@ -60,7 +60,9 @@ static void compare_chains(uint32_t depth, size_t count)
 {
     reused_stacks = cut_stacks = 0;
     unwinder_init(&unwinder, pages_map(unwinder_memory_size(depth)), depth, find_module);
-    unwinder_adopt(&unwinder, true);
+    /* The program's name lies at the top of the stack. */
+    uintptr_t stack_top = (uintptr_t)program_invocation_name & -(uintptr_t)STACK_ALIGNMENT;
+    unwinder_adopt(&unwinder, stack_top, stack_top);
     run_chains(depth, count, compare_stacks);
     unwinder_deinit(&unwinder);
 }

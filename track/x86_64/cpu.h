@@ -12,6 +12,13 @@ enum {
     HUGE_PAGE_BYTES = 2 << 20,
     CACHE_LINE = 64,
 
+    /* Code lies below this, unless a program asks the kernel for more. */
+    ADDRESS_BITS = 47,
+
+    /* A call leaves its return address this far below the caller's stack pointer, which DWARF calls the CFA. */
+    RETURN_ADDRESS_DISTANCE = 8,
+    STACK_ALIGNMENT = 16,
+
     DWARF_FP = 6,
     DWARF_SP = 7,
     DWARF_RETURN_ADDRESS = 16,
@@ -50,6 +57,17 @@ struct registers {
                         .sp = (uintptr_t)__builtin_frame_address(0) + 16, \
                         .fp = *(uintptr_t *)__builtin_frame_address(0)})
 
+/* Where the return address into a frame lies, given that frame's stack pointer. */
+static inline uintptr_t cpu_return_address_slot(uintptr_t sp)
+{
+    return sp - RETURN_ADDRESS_DISTANCE;
+}
+
+static inline uintptr_t cpu_return_address(uintptr_t sp)
+{
+    return *(const uintptr_t *)cpu_return_address_slot(sp);
+}
+
 /* Waits for all earlier loads, then reads a counter that all CPUs share. */
 static inline uint64_t cpu_counter(uint32_t *cpu)
 {
@@ -71,7 +89,7 @@ static inline void cpu_prefetch_for_writing(const void *address)
     __asm__("prefetchw (%0)" : : "r"(address));
 }
 
-/* glibc keeps this block at the top of the stack of every thread but the first. */
+/* The thread's control block. Its TLS lies below. */
 static inline uintptr_t cpu_thread_pointer(void)
 {
     uintptr_t pointer;

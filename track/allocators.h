@@ -1,0 +1,29 @@
+/* The allocators that heapattach knows, for the library and the command. inject/functions.c lists what is hooked. */
+#pragma once
+
+#include <stdbool.h>
+
+enum allocator_id {
+    ALLOCATOR_JEMALLOC,
+    ALLOCATOR_MIMALLOC,
+    ALLOCATOR_TCMALLOC,
+    ALLOCATOR_RPMALLOC,
+    ALLOCATOR_SNMALLOC,
+    ALLOCATOR_MALLOC, /* The C library's, or any other that has only the standard names. Last, as the least telling. */
+    ALLOCATOR_COUNT,
+};
+
+struct allocator_kind {
+    const char *name;
+    /* An object that defines one of these holds the allocator. The first is what its shared library exports. */
+    const char *const *symbols;
+    /* A text that only this allocator contains, by which a stripped executable is known. Or NULL. */
+    const char *message;
+    /* Whether its functions are hooked in an object that exports the first symbol. */
+    bool is_hooked;
+    /* Where it shares an object with other code: the functions in which it may hold a lock. Or NULL. */
+    const char *const *locking_functions;
+};
+
+/* Each list of names ends with NULL. */
+extern const struct allocator_kind allocator_kinds[ALLOCATOR_COUNT];
