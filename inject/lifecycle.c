@@ -38,7 +38,7 @@ static struct channel_writer *retired[MAX_RETIRED];
 static void destroy_writer(struct channel_writer *writer)
 {
     chunk_map_deinit(&writer->chunks);
-    pages_unmap(writer->chunks.channel, sizeof(struct channel));
+    channel_unmap(writer->chunks.channel);
     pages_unmap(writer, sizeof *writer);
 }
 
@@ -47,7 +47,7 @@ static struct channel_writer *create_writer(int fd)
     struct channel_writer *writer = pages_map(sizeof *writer);
     if (!writer)
         return NULL;
-    writer->chunks.channel = pages_map_file(fd, sizeof(struct channel));
+    writer->chunks.channel = channel_map(fd);
     if (writer->chunks.channel && chunk_map_extend(&writer->chunks, BUDGET_CHUNKS + 1))
         return writer;
     destroy_writer(writer);

@@ -262,7 +262,7 @@ static void clean_up(bool has_thread)
         libc.join_thread(writer_thread, NULL);
     libc_run_under_load_lock(libc.find_symbol, stop_session);
     if (writer)
-        pages_unmap(writer->channel, sizeof *writer->channel);
+        channel_unmap(writer->channel);
     pages_unmap(writer, sizeof *writer);
     phase = IDLE;
 }
@@ -272,7 +272,7 @@ static long start_writer(long channel, const char *output, bool is_program_start
 {
     end_reason = END_STILL_RECORDING;
     writer = pages_map(sizeof *writer);
-    if (writer && (writer->channel = pages_map_file((int)channel, sizeof *writer->channel)))
+    if (writer && (writer->channel = channel_map((int)channel)))
         SYSCALL(SYS_madvise, writer->channel, sizeof *writer->channel, MADV_DONTFORK);
     SYSCALL(SYS_close, channel);
     if (!writer || !writer->channel)

@@ -5,6 +5,10 @@
 
 enum { SEGMENT_CHUNKS = 128 };
 
+/* Maps a channel's file up to its chunks. Returns NULL on failure. */
+struct channel *channel_map(int fd);
+void channel_unmap(struct channel *channel);
+
 /* Starts as {channel}. One thread at a time may extend it, while others use it. */
 struct chunk_map {
     struct channel *channel;

@@ -64,6 +64,14 @@ void *pages_map_again(void *first_page, size_t size)
     return pages < 0 ? NULL : (void *)pages;
 }
 
+bool pages_can_be_mapped_again(void *first_page)
+{
+    long page = SYSCALL(SYS_mremap, first_page, 0, PAGE_BYTES, MREMAP_MAYMOVE);
+    if (page > 0)
+        pages_unmap((void *)page, PAGE_BYTES);
+    return page != -EINVAL;
+}
+
 void *pages_map_file(int fd, size_t size)
 {
     void *pages = may_map(size, false) ? map_lazily(size, PROT_READ | PROT_WRITE, MAP_SHARED, fd) : NULL;

@@ -47,6 +47,7 @@ void *pages_map(size_t size);
 void *pages_map_file(int fd, size_t size);
 /* Another mapping of a shared file, which starts at a page that is mapped already and may reach further. Or NULL. */
 void *pages_map_again(void *first_page, size_t size);
+bool pages_can_be_mapped_again(void *first_page);
 void pages_unmap(void *pages, size_t size);
 /* A forked child finds these private pages zeroed. Returns 0 or a negative errno. */
 long pages_keep_from_children(void *pages, size_t size);

@@ -1,5 +1,7 @@
 #include "attach/record/channel_file.h"
 
+#include "track/chunk_map.h"
+
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
@@ -18,7 +20,7 @@ struct channel *channel_file_map(int fd, struct error *error)
         error_set(error, "the process offered memory that is no channel of this version");
         return NULL;
     }
-    struct channel *channel = pages_map_file(fd, sizeof *channel);
+    struct channel *channel = channel_map(fd);
     if (!channel)
         error_set(error, "there is no room to map the memory shared with the process");
     return channel;
@@ -33,7 +35,7 @@ bool channel_file_answer(int fd, bool is_wanted)
         channel->state = CHANNEL_OFF;
         futex_wake(&channel->state, 1);
     }
-    pages_unmap(channel, sizeof *channel);
+    channel_unmap(channel);
     return is_waiting;
 }
 
@@ -50,5 +52,5 @@ void channel_file_unmap(struct channel *channel)
 {
     if (channel && channel->state != CHANNEL_OPENED)
         free_chunks(channel);
-    pages_unmap(channel, sizeof *channel);
+    channel_unmap(channel);
 }

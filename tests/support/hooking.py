@@ -53,7 +53,7 @@ def record(process, *options):
         work(process)
     report = report_json(TRACE)
     # A sanitizer or an interpreter has memory of its own, which may grow.
-    assert all("unexplained" in warning for warning in report["warnings"]), report["warnings"]
+    assert all("process's growth" in warning for warning in report["warnings"]), report["warnings"]
     assert report["complete"] and not report["missed_frees"]
     return report
 
