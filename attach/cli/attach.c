@@ -60,7 +60,7 @@ static void start(struct run *run, const struct arguments *arguments, const stru
 
 static void show_progress(const struct recorder *recorder, bool has_live_bytes)
 {
-    struct progress progress = recorder_progress(recorder);
+    struct trace_progress progress = recorder_progress(recorder);
     fprintf(stderr, "\r\033[K%s  %s allocations  %s%s  trace %s", units_duration(progress.elapsed).text,
             units_count(progress.totals.allocations).text,
             has_live_bytes ? units_size(progress.totals.live_bytes).text : "", has_live_bytes ? " live" : "",

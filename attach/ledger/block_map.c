@@ -2,6 +2,7 @@
 
 #include "attach/base/memory.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -132,14 +133,21 @@ struct block_range *block_map_grow_range(struct block_map *map, uint64_t number)
     return resize_range(map, number, MAX(count, MIN(neighbour - neighbour / 16, 16 * count)));
 }
 
-void block_map_trim(struct block_map *map, uint64_t now_ms)
+void block_map_trim(struct block_map *map, uint64_t now_ms, bool is_idle)
 {
     if (map->capacity <= SPARSE_CAPACITY || !is_mostly_spare(map->count, map->capacity - SPARSE_CAPACITY))
         map->needed_ms = now_ms;
-    if (now_ms - map->needed_ms < SPARE_MS)
-        return;
-    trim_some(map, TRIM_WORK);
-    map->peak_count = map->count;
+    if (now_ms - map->needed_ms >= SPARE_MS) {
+        size_t before = map->capacity;
+        trim_some(map, TRIM_WORK);
+        map->trimmed += before - MIN(before, map->capacity);
+        map->peak_count = map->count;
+    }
+    /* Tables smaller than a page leave whole pages free only together. */
+    if (is_idle && map->trimmed > SPARSE_CAPACITY) {
+        map->trimmed = 0;
+        malloc_trim(0);
+    }
 }
 
 /* The caller frees the list, which ends with NULL. */

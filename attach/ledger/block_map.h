@@ -8,7 +8,7 @@
 
 enum {
     RANGE_BITS = 20,
-    BLOCK_MAP_DIRECTORIES = 16,
+    BLOCK_MAP_DIRECTORIES = 8,
     BLOCK_MAP_CACHED_RANGES = 4096,
     BLOCK_THREAD_MASK = (1 << 24) - 1, /* Linux's thread ids have 22 bits at most. */
 };
@@ -39,14 +39,16 @@ struct block_map {
         directories[BLOCK_MAP_DIRECTORIES]; /* Ranges by number. There are several so that each grows briefly. */
     size_t peak_count;                      /* As seen whenever a range grows. */
     size_t trim_directory, trim_index;      /* Where trimming goes on. */
-    uint64_t needed_ms;                     /* When most of the capacity was last seen in use. */
+    size_t trimmed;     /* Entries that were freed since the C library was last asked to give pages back. */
+    uint64_t needed_ms; /* When most of the capacity was last seen in use. */
     struct block_range *cache[BLOCK_MAP_CACHED_RANGES];
 };
 
 void block_map_deinit(struct block_map *map);
 
-/* Gives back some of the memory that has been spare for a second. It takes about a millisecond at most. */
-void block_map_trim(struct block_map *map, uint64_t now_ms);
+/* Gives back some of the memory that has been spare for a second. That takes 2 ms or so, or longer if the target
+ * `is_idle`. */
+void block_map_trim(struct block_map *map, uint64_t now_ms, bool is_idle);
 
 /* In order of address. */
 typedef void live_block_visitor(void *context, uint64_t address, struct live_block block);

@@ -190,7 +190,7 @@ struct ending live_trace_step(struct live_trace *trace)
         snapshots_write_pprof(trace->snapshots, &facts);
     }
     if (trace->profile)
-        profile_writer_trim(trace->profile, now / NS_PER_MS);
+        profile_writer_trim(trace->profile, now / NS_PER_MS, !journal->events_in_step);
     if (ending.reason == END_STILL_RECORDING)
         journal_rest(journal);
     return ending;
@@ -210,11 +210,11 @@ void live_trace_warn(struct live_trace *trace, enum warning_topic topic, const c
     remark(trace->setup.remarks, "warning: %s", text);
 }
 
-struct progress live_trace_progress(const struct live_trace *trace)
+struct trace_progress live_trace_progress(const struct live_trace *trace)
 {
-    struct progress progress = {.elapsed = trace->journal.clock.elapsed_ns,
-                                .file_size = trace_output_file_size(trace->output),
-                                .lost = trace->journal.lost};
+    struct trace_progress progress = {.elapsed = trace->journal.clock.elapsed_ns,
+                                      .file_size = trace_output_file_size(trace->output),
+                                      .lost = trace->journal.lost};
     if (trace->profile)
         progress.totals = profile_writer_totals(trace->profile);
     else

@@ -30,7 +30,7 @@ struct ending {
     const char *cause;
 };
 
-struct progress {
+struct trace_progress {
     struct heap_totals totals;
     uint64_t elapsed, file_size, lost;
     uint64_t pause_us; /* Of the thread that attaching borrowed, or 0. */
@@ -45,7 +45,7 @@ struct ending live_trace_step(struct live_trace *trace);
 /* Calls `then` from another thread once the mark is in the file. */
 void live_trace_mark(struct live_trace *trace, const char *label, trace_output_task *then, void *context);
 void live_trace_warn(struct live_trace *trace, enum warning_topic topic, const char *text);
-struct progress live_trace_progress(const struct live_trace *trace);
+struct trace_progress live_trace_progress(const struct live_trace *trace);
 
 /* Takes the last events and turns the channel off. Returns the ending, or a worse one. */
 struct ending live_trace_stop(struct live_trace *trace, struct ending ending);

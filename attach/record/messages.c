@@ -14,7 +14,7 @@ char *message_missed_descendants(size_t count)
 }
 
 void message_progress(FILE *stream, const struct process *process, const char *path,
-                      const struct recording_options *options, const struct progress *progress)
+                      const struct recording_options *options, const struct trace_progress *progress)
 {
     fprintf(stream, "%d (", process->pid);
     text_print(stream, process->name);

@@ -15,7 +15,7 @@ char *message_missed_descendants(size_t count);
 
 /* For --status. */
 void message_progress(FILE *stream, const struct process *process, const char *path,
-                      const struct recording_options *options, const struct progress *progress);
+                      const struct recording_options *options, const struct trace_progress *progress);
 
 void message_recorded(FILE *stream, const struct process *process, const char *path);
 void message_not_restored(FILE *stream, const struct process *process, struct error *error);

@@ -329,13 +329,13 @@ bool recorder_is_over(const struct recorder *recorder)
     return !recorder->trees.count;
 }
 
-struct progress recorder_progress(const struct recorder *recorder)
+struct trace_progress recorder_progress(const struct recorder *recorder)
 {
-    struct progress sum = {0};
+    struct trace_progress sum = {0};
     for (size_t i = 0; i < recorder->trees.count; i++) {
         const struct process_tree *tree = recorder->trees.items[i];
         for (size_t j = 0; j < tree->members.count; j++) {
-            struct progress one = session_progress(tree->members.items[j].session);
+            struct trace_progress one = session_progress(tree->members.items[j].session);
             sum.totals.allocations += one.totals.allocations;
             sum.totals.live_bytes += one.totals.live_bytes;
             sum.file_size += one.file_size;

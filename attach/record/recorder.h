@@ -20,7 +20,7 @@ bool recorder_is_over(const struct recorder *recorder);
 void recorder_stop(struct recorder *recorder);
 
 /* The sums over all sessions. */
-struct progress recorder_progress(const struct recorder *recorder);
+struct trace_progress recorder_progress(const struct recorder *recorder);
 
 /* What there is to say once starting is done, and once all is over. */
 const struct reply *recorder_start_reply(const struct recorder *recorder);

@@ -46,7 +46,7 @@ static bool compose_answer(const struct open_request *request, struct reply *rep
             (request->kind == REQUEST_MARK && session_has_unwritten_marks(member->session)))
             return false;
         if (request->kind == REQUEST_STATUS || (request->kind == REQUEST_OWN_STATUS && member->pid == request->pid)) {
-            struct progress progress = session_progress(member->session);
+            struct trace_progress progress = session_progress(member->session);
             message_progress(reply->output, session_process(member->session), member->path, tree->context->options,
                              &progress);
         }

@@ -70,6 +70,7 @@ static struct figures figures_of_sums(const struct block_sums *sums, uint64_t sa
                                   [METRIC_LIVE] = live,
                                   [METRIC_MISSED_FREES] = (int64_t)sums->missed,
                               }};
+    figures.trend = TREND_UNKNOWN;
     struct sample_variance of_live = sums->allocated_variance;
     sample_variance_add(&of_live, sums->freed_variance, -1);
     figures_set_variances(

@@ -269,9 +269,9 @@ struct sink *profile_writer_sink(struct profile_writer *writer)
     return &writer->sink;
 }
 
-void profile_writer_trim(struct profile_writer *writer, uint64_t now_ms)
+void profile_writer_trim(struct profile_writer *writer, uint64_t now_ms, bool is_idle)
 {
-    block_map_trim(&writer->ledger.blocks, now_ms);
+    block_map_trim(&writer->ledger.blocks, now_ms, is_idle);
 }
 
 struct heap_totals profile_writer_totals(const struct profile_writer *writer)

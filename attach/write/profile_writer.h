@@ -29,7 +29,7 @@ void profile_writer_destroy(struct profile_writer *writer);
 struct sink *profile_writer_sink(struct profile_writer *writer);
 
 /* Gives back a little of the memory that freed blocks have left spare. Call it often, also while nothing happens. */
-void profile_writer_trim(struct profile_writer *writer, uint64_t now_ms);
+void profile_writer_trim(struct profile_writer *writer, uint64_t now_ms, bool is_idle);
 
 struct heap_totals profile_writer_totals(const struct profile_writer *writer);
 struct tick_peaks profile_writer_tick_peaks(const struct profile_writer *writer);

@@ -24,6 +24,15 @@ def next_snapshot():
     return gzip.decompress(path.read_bytes())
 
 
+def test_the_closing_summary_lists_the_live_stacks_and_claims_no_trend(service):
+    attach(service.pid)
+    order(service, "leak 3", "spike 1", "churn 5")
+    lines = heapattach("--detach", service.pid).stderr.splitlines()
+    start = lines.index("Leaked 300 B in 3 blocks; peak 1.00 MiB; 9 allocations")
+    assert lines[start + 1] == "  1. 300 B leaked in 3 blocks" and "leak_blocks" in lines[start + 2]
+    assert not any(line.startswith("  2.") for line in lines)
+
+
 def test_a_snapshot_says_that_events_were_lost(service):
     attach(service.pid, "--on-full", "drop", "--every", "20ms", "-o", "t")
     assert b"incomplete" not in next_snapshot()

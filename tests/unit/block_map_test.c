@@ -96,7 +96,7 @@ TEST(a_large_heap_takes_24_bytes_a_block_and_gives_them_back)
         if (i % 100)
             take(map, 0x10000000 + 32 * i, true);
     for (uint64_t ms = 0; ms < 10000; ms += 25)
-        block_map_trim(map, ms);
+        block_map_trim(map, ms, true);
     assert_in_range(bytes_of(map), 0, SPARE_BYTES);
     for (uint64_t i = 0; i < MANY; i += 100)
         take(map, 0x10000000 + 32 * i, true);

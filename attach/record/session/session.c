@@ -31,7 +31,7 @@ struct session {
     pthread_mutex_t lock; /* Guards these three. */
     struct ending requested_ending;
     ARRAY(char *) marks;
-    struct progress progress;
+    struct trace_progress progress;
 
     struct channel *channel;
     struct lifeline lifeline;
@@ -311,10 +311,10 @@ const char *session_warnings(const struct session *session)
     return session->warnings;
 }
 
-struct progress session_progress(struct session *session)
+struct trace_progress session_progress(struct session *session)
 {
     pthread_mutex_lock(&session->lock);
-    struct progress progress = session->progress;
+    struct trace_progress progress = session->progress;
     pthread_mutex_unlock(&session->lock);
     progress.pause_us = session->phase == SESSION_STARTING ? 0 : session->pause_us;
     return progress;

@@ -47,7 +47,7 @@ const struct process *session_process(const struct session *session);
 
 /* Once it is live: what to tell the user at once. */
 const char *session_warnings(const struct session *session);
-struct progress session_progress(struct session *session);
+struct trace_progress session_progress(struct session *session);
 
 /* How many times the process has collected children that were larger than a helper command. */
 size_t session_large_children(const struct session *session);
