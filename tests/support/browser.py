@@ -10,6 +10,8 @@ from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.action_chains import ActionChains
 from selenium.webdriver.common.by import By
 
+from harness import wait_until
+
 
 def start_chromium(profile):
     programs = [shutil.which(name) for name in ("chromium", "chromedriver")]
@@ -34,6 +36,9 @@ class Page:
         driver.execute_cdp_cmd("Performance.disable", {})
         driver.execute_cdp_cmd("Performance.enable", {"timeDomain": "threadTicks"})
         driver.get(self.url)
+        # On a busy machine, get() can return before the page has loaded.
+        wait_until(lambda: driver.execute_script("return [location.href, document.readyState]")
+                   == [self.url, "complete"])
 
     def busy_seconds(self):
         """The processor time that the page has taken, which other work on the machine does not lengthen."""
