@@ -9,7 +9,7 @@ void api_link_use(const struct heapattach_calls *calls)
     library_calls = calls;
 }
 
-void api_link_connect(const struct mapped_object *object, bool connected)
+void api_link_connect(const struct linked_object *object, bool connected)
 {
     size_t size;
     const int32_t *distance = object_find_note(object, HEAPATTACH_NOTE_NAME, HEAPATTACH_NOTE_TYPE, &size);

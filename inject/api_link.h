@@ -8,4 +8,4 @@ struct heapattach_calls;
 void api_link_use(const struct heapattach_calls *calls);
 
 /* Sets or clears the object's pointer, if it has one. */
-void api_link_connect(const struct mapped_object *object, bool connected);
+void api_link_connect(const struct linked_object *object, bool connected);

@@ -47,7 +47,7 @@ static struct known_module *find_entry(const void *map)
     return NULL;
 }
 
-static struct known_module *add_entry(const struct mapped_object *object)
+static struct known_module *add_entry(const struct linked_object *object)
 {
     struct known_module *entry = find_entry(NULL);
     if (!entry && entry_count == MAX_MODULES) {
@@ -76,7 +76,7 @@ static struct known_module *add_entry(const struct mapped_object *object)
     return entry;
 }
 
-void modules_add_hooked(const struct mapped_object *object)
+void modules_add_hooked(const struct linked_object *object)
 {
     uint64_t signals = process_lock();
     struct known_module *entry = find_entry(object->map);
@@ -124,7 +124,7 @@ static struct known_module *discover(uintptr_t address)
     FOR_EACH_LINK_MAP (map)
         if (map->l_addr <= address && address < (uintptr_t)map->l_ld && (!holder || map->l_addr > holder->l_addr))
             holder = map;
-    struct mapped_object object;
+    struct linked_object object;
     if (!holder || find_entry(holder) || !object_init(&object, holder) || address < object.start)
         return NULL;
     return add_entry(&object);

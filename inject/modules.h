@@ -12,7 +12,7 @@ void modules_forget_all(void);
 void modules_announce_again(void);
 
 /* Adds an object whose slots have been dealt with. */
-void modules_add_hooked(const struct mapped_object *object);
+void modules_add_hooked(const struct linked_object *object);
 bool modules_is_hooked(const struct link_map *map);
 bool modules_are_all_hooked(void);
 

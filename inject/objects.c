@@ -6,12 +6,12 @@
 enum { MAX_HEADER_SEARCH_PAGES = 64 };
 
 /* The loader adds the bias to the dynamic section's addresses, unless that section is read-only. */
-static void *dynamic_address(const struct mapped_object *object, const Elf64_Dyn *entry)
+static void *dynamic_address(const struct linked_object *object, const Elf64_Dyn *entry)
 {
     return (void *)(entry->d_un.d_ptr + (entry->d_un.d_ptr < object->bias ? object->bias : 0));
 }
 
-static void read_dynamic_section(struct mapped_object *object)
+static void read_dynamic_section(struct linked_object *object)
 {
     size_t data_size = 0, call_size = 0, relative_count = 0;
     for (const Elf64_Dyn *entry = object->map->l_ld; entry->d_tag != DT_NULL; entry++) {
@@ -53,7 +53,7 @@ static void read_dynamic_section(struct mapped_object *object)
     object->data_relocations.first += relative_count;
 }
 
-static bool use_headers(struct mapped_object *object, uintptr_t headers, size_t count)
+static bool use_headers(struct linked_object *object, uintptr_t headers, size_t count)
 {
     object->headers = (const Elf64_Phdr *)headers;
     object->header_count = count;
@@ -61,7 +61,7 @@ static bool use_headers(struct mapped_object *object, uintptr_t headers, size_t 
     return dynamic && object->bias + dynamic->p_vaddr == (uintptr_t)object->map->l_ld;
 }
 
-static bool use_headers_in_page(struct mapped_object *object, uintptr_t page)
+static bool use_headers_in_page(struct linked_object *object, uintptr_t page)
 {
     const Elf64_Ehdr *file = (const Elf64_Ehdr *)page;
     return page && address_is_readable(page) && memcmp(file->e_ident, ELFMAG, SELFMAG) == 0 &&
@@ -69,7 +69,7 @@ static bool use_headers_in_page(struct mapped_object *object, uintptr_t page)
            use_headers(object, page + file->e_phoff, file->e_phnum);
 }
 
-static bool find_headers(struct mapped_object *object)
+static bool find_headers(struct linked_object *object)
 {
     if (object_is_executable(object) && use_headers(object, getauxval(AT_PHDR), getauxval(AT_PHNUM)))
         return true;
@@ -83,9 +83,9 @@ static bool find_headers(struct mapped_object *object)
     return false;
 }
 
-bool object_init(struct mapped_object *object, const struct link_map *map)
+bool object_init(struct linked_object *object, const struct link_map *map)
 {
-    *object = (struct mapped_object){.map = map, .bias = map->l_addr, .start = UINTPTR_MAX};
+    *object = (struct linked_object){.map = map, .bias = map->l_addr, .start = UINTPTR_MAX};
     if (!map->l_ld)
         return false;
     read_dynamic_section(object);
@@ -101,22 +101,22 @@ bool object_init(struct mapped_object *object, const struct link_map *map)
     return true;
 }
 
-bool object_is_executable(const struct mapped_object *object)
+bool object_is_executable(const struct linked_object *object)
 {
     return object->map == libc_program();
 }
 
-bool object_is_loader(const struct mapped_object *object)
+bool object_is_loader(const struct linked_object *object)
 {
     return libc_is_loader(object->map);
 }
 
-bool object_is_this_library(const struct mapped_object *object)
+bool object_is_this_library(const struct linked_object *object)
 {
     return object->map->l_ld == _DYNAMIC;
 }
 
-const Elf64_Phdr *object_find_header(const struct mapped_object *object, uint32_t type, uintptr_t address)
+const Elf64_Phdr *object_find_header(const struct linked_object *object, uint32_t type, uintptr_t address)
 {
     for (const Elf64_Phdr *header = object->headers; header < object->headers + object->header_count; header++)
         if (header->p_type == type && (type != PT_LOAD || address - object->bias - header->p_vaddr < header->p_memsz))
@@ -124,18 +124,18 @@ const Elf64_Phdr *object_find_header(const struct mapped_object *object, uint32_
     return NULL;
 }
 
-bool object_has_code_at(const struct mapped_object *object, uintptr_t address)
+bool object_has_code_at(const struct linked_object *object, uintptr_t address)
 {
     const Elf64_Phdr *segment = object_find_header(object, PT_LOAD, address);
     return segment && (segment->p_flags & PF_X);
 }
 
-static const uint32_t *gnu_hash_buckets(const struct mapped_object *object)
+static const uint32_t *gnu_hash_buckets(const struct linked_object *object)
 {
     return object->gnu_hash + 4 + 2 * (size_t)object->gnu_hash[2];
 }
 
-size_t object_count_symbols(const struct mapped_object *object)
+size_t object_count_symbols(const struct linked_object *object)
 {
     if (!object->gnu_hash)
         return object->sysv_hash ? object->sysv_hash[1] : 0;
@@ -151,14 +151,14 @@ size_t object_count_symbols(const struct mapped_object *object)
     return last + 1;
 }
 
-static bool defines(const struct mapped_object *object, const Elf64_Sym *symbol, const char *name)
+static bool defines(const struct linked_object *object, const Elf64_Sym *symbol, const char *name)
 {
     /* A program that takes a function's address lists its PLT stub, as an undefined symbol with a value. */
     return symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
            strcmp(object->names + symbol->st_name, name) == 0;
 }
 
-static Elf64_Sym *search_gnu_hash(const struct mapped_object *object, const char *name, const Elf64_Sym *previous)
+static Elf64_Sym *search_gnu_hash(const struct linked_object *object, const char *name, const Elf64_Sym *previous)
 {
     uint32_t hash = 5381;
     for (const char *letter = name; *letter; letter++)
@@ -175,7 +175,7 @@ static Elf64_Sym *search_gnu_hash(const struct mapped_object *object, const char
     return NULL;
 }
 
-static Elf64_Sym *search_sysv_hash(const struct mapped_object *object, const char *name, const Elf64_Sym *previous)
+static Elf64_Sym *search_sysv_hash(const struct linked_object *object, const char *name, const Elf64_Sym *previous)
 {
     uint32_t hash = 0;
     for (const char *letter = name; *letter; letter++) {
@@ -190,14 +190,14 @@ static Elf64_Sym *search_sysv_hash(const struct mapped_object *object, const cha
     return index ? &object->symbols[index] : NULL;
 }
 
-Elf64_Sym *object_find_function(const struct mapped_object *object, const char *name, const Elf64_Sym *previous)
+Elf64_Sym *object_find_function(const struct linked_object *object, const char *name, const Elf64_Sym *previous)
 {
     if (object->gnu_hash)
         return search_gnu_hash(object, name, previous);
     return object->sysv_hash ? search_sysv_hash(object, name, previous) : NULL;
 }
 
-const void *object_find_note(const struct mapped_object *object, const char *name, uint32_t type, size_t *size)
+const void *object_find_note(const struct linked_object *object, const char *name, uint32_t type, size_t *size)
 {
     for (const Elf64_Phdr *header = object->headers; header < object->headers + object->header_count; header++) {
         uintptr_t at = object->bias + header->p_vaddr, end = at + header->p_filesz;
@@ -218,13 +218,13 @@ const void *object_find_note(const struct mapped_object *object, const char *nam
     return NULL;
 }
 
-void *object_find_address(const struct mapped_object *object, const char *name)
+void *object_find_address(const struct linked_object *object, const char *name)
 {
     const Elf64_Sym *symbol = object_find_function(object, name, NULL);
     return symbol ? (void *)(object->bias + symbol->st_value) : NULL;
 }
 
-bool object_has_soname(const struct mapped_object *object, const char *name)
+bool object_has_soname(const struct linked_object *object, const char *name)
 {
     for (const Elf64_Dyn *entry = object->map->l_ld; entry->d_tag != DT_NULL; entry++)
         if (entry->d_tag == DT_SONAME)
@@ -234,7 +234,7 @@ bool object_has_soname(const struct mapped_object *object, const char *name)
 
 static void *find_in_map(const struct link_map *map, const char *name)
 {
-    struct mapped_object object;
+    struct linked_object object;
     return object_init(&object, map) ? object_find_address(&object, name) : NULL;
 }
 

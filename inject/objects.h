@@ -4,7 +4,7 @@
 #include "inject/libc.h"
 #include "track/system.h"
 
-struct mapped_object {
+struct linked_object {
     const struct link_map *map;
     uintptr_t bias, start, end;
     const Elf64_Phdr *headers;
@@ -28,29 +28,29 @@ struct mapped_object {
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* The object must be mapped. Fails if its headers are not. */
-bool object_init(struct mapped_object *object, const struct link_map *map);
+bool object_init(struct linked_object *object, const struct link_map *map);
 
-bool object_is_executable(const struct mapped_object *object);
-bool object_is_loader(const struct mapped_object *object);
-bool object_is_this_library(const struct mapped_object *object);
+bool object_is_executable(const struct linked_object *object);
+bool object_is_loader(const struct linked_object *object);
+bool object_is_this_library(const struct linked_object *object);
 
 /* The first header of the type. With PT_LOAD, the one that holds the address. */
-const Elf64_Phdr *object_find_header(const struct mapped_object *object, uint32_t type, uintptr_t address);
+const Elf64_Phdr *object_find_header(const struct linked_object *object, uint32_t type, uintptr_t address);
 
 /* Whether the address lies in one of the object's executable segments. */
-bool object_has_code_at(const struct mapped_object *object, uintptr_t address);
-size_t object_count_symbols(const struct mapped_object *object);
+bool object_has_code_at(const struct linked_object *object, uintptr_t address);
+size_t object_count_symbols(const struct linked_object *object);
 
 /* The next function after `previous` (or NULL) that the object defines under the name: there is one for each version.
  */
-Elf64_Sym *object_find_function(const struct mapped_object *object, const char *name, const Elf64_Sym *previous);
+Elf64_Sym *object_find_function(const struct linked_object *object, const char *name, const Elf64_Sym *previous);
 
 /* Of the first such function, or NULL. */
-void *object_find_address(const struct mapped_object *object, const char *name);
-bool object_has_soname(const struct mapped_object *object, const char *name);
+void *object_find_address(const struct linked_object *object, const char *name);
+bool object_has_soname(const struct linked_object *object, const char *name);
 
 /* The contents of the first note of that name and type, or NULL. */
-const void *object_find_note(const struct mapped_object *object, const char *name, uint32_t type, size_t *size);
+const void *object_find_note(const struct linked_object *object, const char *name, uint32_t type, size_t *size);
 
 /*
  * Like dlsym(RTLD_DEFAULT), which would cost a pending dlerror and is not always loaded. No object may be unloaded

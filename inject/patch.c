@@ -27,7 +27,7 @@ static uint64_t first_definitions_seen[8]; /* A bit for each of `functions`. */
 /* The pages that the loader makes read-only once it has relocated the object. */
 static struct relro {
     uintptr_t start, end;
-} relro_of(const struct mapped_object *object)
+} relro_of(const struct linked_object *object)
 {
     const Elf64_Phdr *header = object_find_header(object, PT_GNU_RELRO, 0);
     uintptr_t start = header ? object->bias + header->p_vaddr : 0;
@@ -35,14 +35,14 @@ static struct relro {
 }
 
 /* The loader has yet to protect its pages, and could do so between our look at one and our write to it. */
-static bool seems_to_be_loading(const struct mapped_object *object)
+static bool seems_to_be_loading(const struct linked_object *object)
 {
     struct relro relro = relro_of(object);
     return page_start(relro.start) < relro.end && address_is_writable(relro.end - sizeof(uintptr_t));
 }
 
 /* In any other object, functions of the same names only forward to an allocator. */
-static bool is_allocator(const struct mapped_object *object)
+static bool is_allocator(const struct linked_object *object)
 {
     for (const struct allocator_kind *kind = allocator_kinds; kind < allocator_kinds + ALLOCATOR_COUNT; kind++)
         if (kind->is_hooked && object_find_function(object, kind->symbols[0], NULL))
@@ -72,7 +72,7 @@ static uintptr_t without_stubs(uintptr_t address)
 
 static void hook_definition(struct word_writer *writer, const struct hooked_function *function, Elf64_Sym *symbol)
 {
-    const struct mapped_object *object = writer->object;
+    const struct linked_object *object = writer->object;
     symbol_copy_install(object);
     symbol = symbol_copy_find(object, symbol);
     uintptr_t real = object->bias + symbol->st_value;
@@ -86,7 +86,7 @@ static void hook_definition(struct word_writer *writer, const struct hooked_func
         session_warn(WARNING_UNHOOKED_SLOT);
 }
 
-static void hook_definitions(const struct mapped_object *object)
+static void hook_definitions(const struct linked_object *object)
 {
     struct word_writer writer = {.object = object};
     bool in_allocator = is_allocator(object), in_libc = object_find_function(object, LIBC_SIGNATURE, NULL);
@@ -107,7 +107,7 @@ static void hook_definitions(const struct mapped_object *object)
     word_writer_close(&writer);
 }
 
-static void unhook_definitions(const struct mapped_object *object)
+static void unhook_definitions(const struct linked_object *object)
 {
     struct word_writer writer = {.object = object};
     bool in_allocator = is_allocator(object);
@@ -170,7 +170,7 @@ static void patch_copied_variable(struct word_writer *writer, const Elf64_Rela *
 
 static void patch_relocations(struct word_writer *writer, struct relocations relocations, enum patch_action action)
 {
-    const struct mapped_object *object = writer->object;
+    const struct linked_object *object = writer->object;
     for (const Elf64_Rela *relocation = relocations.first; relocation < relocations.end; relocation++) {
         uint64_t type = ELF64_R_TYPE(relocation->r_info);
         if (type == RELOCATION_COPY)
@@ -198,7 +198,7 @@ static void patch_loader_pointers(struct word_writer *writer, enum patch_action 
             patch_slot(writer, slot, names[i], action);
 }
 
-static void patch_slots(const struct mapped_object *object, enum patch_action action)
+static void patch_slots(const struct linked_object *object, enum patch_action action)
 {
     struct word_writer writer = {.object = object};
     if (object_is_loader(object))
@@ -208,14 +208,14 @@ static void patch_slots(const struct mapped_object *object, enum patch_action ac
     word_writer_close(&writer);
 }
 
-static bool needs_hooking(struct mapped_object *object, const struct link_map *map, bool all_are_loaded)
+static bool needs_hooking(struct linked_object *object, const struct link_map *map, bool all_are_loaded)
 {
     return !modules_is_hooked(map) && object_init(object, map) && (all_are_loaded || !seems_to_be_loading(object));
 }
 
 static void hook_objects(bool all_are_loaded)
 {
-    struct mapped_object object;
+    struct linked_object object;
     FOR_EACH_LINK_MAP (map)
         if (needs_hooking(&object, map, all_are_loaded)) {
             if (object_is_this_library(&object))
@@ -232,7 +232,7 @@ static void hook_objects(bool all_are_loaded)
 
 static void unhook_objects(void)
 {
-    struct mapped_object object;
+    struct linked_object object;
     /* Before anything is restored, since a slot that is rightly unhooked looks the same as one that was missed. */
     FOR_EACH_LINK_MAP (map)
         if (object_init(&object, map))
@@ -251,7 +251,7 @@ static void unhook_objects(void)
 /* The loader then keeps what it has bound in a table of its own, and leaves the slots unbound. */
 static bool loader_watches_calls(void)
 {
-    struct mapped_object object;
+    struct linked_object object;
     FOR_EACH_LINK_MAP (map)
         if (object_init(&object, map) &&
             (object_find_address(&object, CPU_AUDIT_PLT_ENTER) || object_find_address(&object, CPU_AUDIT_PLT_EXIT)))

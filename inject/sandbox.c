@@ -75,11 +75,21 @@ static bool confine_library(enum channel_state reason)
     return is_first;
 }
 
+static void tell_of_new_filter(void)
+{
+    uint64_t signals = process_lock();
+    if (session.channel)
+        session.channel->has_new_filter = true;
+    process_unlock(signals);
+}
+
 static bool before_filter(const struct sock_fprog *filter)
 {
     bool is_of_interest = process_page.phase == PROCESS_IS_SET_UP || environment_passes_library_on();
     if (!is_of_interest || !filter_is_readable(filter))
         return false;
+    if (process_page.phase == PROCESS_IS_SET_UP)
+        tell_of_new_filter();
     bool lets_others_join = JUDGE(filter, joining_calls) != FILTER_MAY_KILL;
     bool lets_writer_work = lets_others_join && JUDGE(filter, writing_calls) != FILTER_MAY_KILL;
     bool needs_writer = process_page.has_writer || environment_passes_output_on();

@@ -13,12 +13,12 @@ struct symbol_copy {
 
 static struct symbol_copy *copies;
 
-static const Elf64_Dyn *_Atomic *loaders_pointer(const struct mapped_object *object)
+static const Elf64_Dyn *_Atomic *loaders_pointer(const struct linked_object *object)
 {
     return libc_dynamic_entry_pointer(object->map, DT_SYMTAB);
 }
 
-static const Elf64_Dyn *own_entry(const struct mapped_object *object)
+static const Elf64_Dyn *own_entry(const struct linked_object *object)
 {
     const Elf64_Dyn *entry = object->map->l_ld;
     while (entry->d_tag != DT_SYMTAB)
@@ -26,7 +26,7 @@ static const Elf64_Dyn *own_entry(const struct mapped_object *object)
     return entry;
 }
 
-static struct symbol_copy *find_installed(const struct mapped_object *object)
+static struct symbol_copy *find_installed(const struct linked_object *object)
 {
     struct symbol_copy *copy = copies;
     while (copy && (copy->original != object->symbols || *loaders_pointer(object) != &copy->entry))
@@ -34,7 +34,7 @@ static struct symbol_copy *find_installed(const struct mapped_object *object)
     return copy;
 }
 
-static struct symbol_copy *find_or_add(const struct mapped_object *object)
+static struct symbol_copy *find_or_add(const struct linked_object *object)
 {
     size_t count = object_count_symbols(object);
     struct symbol_copy *copy = copies;
@@ -46,13 +46,13 @@ static struct symbol_copy *find_or_add(const struct mapped_object *object)
     return copies = copy;
 }
 
-Elf64_Sym *symbol_copy_find(const struct mapped_object *object, Elf64_Sym *symbol)
+Elf64_Sym *symbol_copy_find(const struct linked_object *object, Elf64_Sym *symbol)
 {
     struct symbol_copy *copy = find_installed(object);
     return copy ? &copy->symbols[symbol - object->symbols] : symbol;
 }
 
-void symbol_copy_install(const struct mapped_object *object)
+void symbol_copy_install(const struct linked_object *object)
 {
     const Elf64_Dyn *entry = own_entry(object);
     if (!object_has_code_at(object, (uintptr_t)object->symbols) || *loaders_pointer(object) != entry ||
@@ -67,7 +67,7 @@ void symbol_copy_install(const struct mapped_object *object)
     *loaders_pointer(object) = &copy->entry;
 }
 
-void symbol_copy_remove(const struct mapped_object *object)
+void symbol_copy_remove(const struct linked_object *object)
 {
     if (find_installed(object))
         *loaders_pointer(object) = own_entry(object);

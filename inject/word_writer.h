@@ -5,7 +5,7 @@
 
 /* Starts as {object}. At most one page is open at a time. */
 struct word_writer {
-    const struct mapped_object *object;
+    const struct linked_object *object;
     uintptr_t open_page;
     bool was_read_only;
 };

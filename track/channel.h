@@ -90,9 +90,10 @@ struct channel {
     _Atomic uint64_t magic;
     struct channel_settings settings;
     _Atomic uint32_t state, lifeline, warnings, slot_count;
-    _Atomic uint32_t exiting;    /* The target is in exit(). */
-    _Atomic uint32_t exit_seen;  /* The reader has measured the process's memory since. A futex word. */
-    _Atomic uint32_t has_forked; /* Set by a child that is not recorded. */
+    _Atomic uint32_t exiting;        /* The target is in exit(). */
+    _Atomic uint32_t exit_seen;      /* The reader has measured the process's memory since. A futex word. */
+    _Atomic uint32_t has_forked;     /* Set by a child that is not recorded. */
+    _Atomic uint32_t has_new_filter; /* The target has installed a seccomp filter since the recording began. */
     _Atomic uint32_t modules_read;
     _Atomic uint64_t lost;
     struct own_memory own_memory;

@@ -1,6 +1,7 @@
 """A sandbox that the program sets up while it is recorded never kills it, and the library makes only listed calls."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,17 @@ def test_the_process_lives_and_the_trace_says_why_it_ends(spawn, sandbox, where)
     heapattach("-o", "again", process.pid, status=3)
     work(process)
     assert process.finish() == 0
+
+
+def test_ignoring_seccomp_does_not_extend_to_a_later_filter(spawn):
+    process = start(spawn, *sandboxed("libseccomp", "self"))
+    # Under a filter of its own, heapattach cannot read the process's.
+    recorder = spawn(target("no_writable_code.c", "-lseccomp"), COMMAND, "--foreground", "--ignore-seccomp", "-o",
+                     TRACE, process.pid, stderr=subprocess.STDOUT)
+    assert "recording" in recorder.read_line()
+    work(process)
+    assert recorder.wait() in (3, 4)
+    work(process)
 
 
 @pytest.mark.parametrize("sandbox, where", [("harmless", "self"), ("harmless", "threads"), ("instruction", "self")])

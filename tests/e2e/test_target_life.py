@@ -71,6 +71,10 @@ def module_pages(pid):
 def state_of(pid):
     pages = {page: (protection, None if "w" in protection else data)
              for page, (protection, data) in module_pages(pid).items()}
+    # The command may leave a little code of its own in the padding after the loader's.
+    (loader,) = [m for m in mappings(pid) if "/ld-linux" in m.path and "x" in m.protection]
+    protection, data = pages[loader.end - 4096]
+    pages[loader.end - 4096] = protection, data[:-256]
     return pages, descriptors(pid), os.listdir(f"/proc/{pid}/task")
 
 

@@ -183,8 +183,10 @@ static void restore_process(struct session *session)
 {
     const struct session_setup *setup = &session->setup;
     struct error error;
-    session->outcome.is_restored =
-        session->outcome.has_execed || injection_stop(&setup->process, &session->context->options->injection, &error);
+    struct injection_options options = session->context->options->injection;
+    /* The user vouched only for the filters that the process had at the start. */
+    options.ignore_seccomp &= !session->channel->has_new_filter;
+    session->outcome.is_restored = session->outcome.has_execed || injection_stop(&setup->process, &options, &error);
     if (!session->outcome.is_restored)
         message_not_restored(session->remarks, &setup->process, &error);
 }
