@@ -29,6 +29,7 @@ struct thread_candidate {
     pid_t id;
     unsigned looks, misses, rests;
     uint64_t resting_until, watched_until, patient_until;
+    bool was_best; /* Only then is the slow look at the descriptor that it reads worth taking. */
     UT_hash_handle hh;
 };
 
@@ -65,10 +66,12 @@ static bool is_atomic_write(const struct process *process, const struct syscall_
            descriptor_read_kind(process, (int)call->arguments[0], &kind) && S_ISFIFO(kind.mode);
 }
 
-static enum stop_effect find_effect(const struct process *process, const struct syscall_view *call)
+static enum stop_effect find_effect(const struct process *process, const struct syscall_view *call, bool is_thorough)
 {
     if (is_atomic_write(process, call))
         return STOP_UNNOTICED;
+    if (is_thorough && transfer_awaits_more_than_a_byte(process, call->number, call->arguments))
+        return STOP_CUTS_SHORT;
     /* The workers of io_uring are threads without a stack, which never run the program's code. */
     return call->stack_pointer ? syscall_stop_effect(call->number, call->arguments) : STOP_UNKNOWN;
 }
@@ -94,7 +97,8 @@ static unsigned rank_sleeper(const struct chooser *chooser, struct thread_candid
                              const struct syscall_view *call, const char **obstacle)
 {
     const struct process *process = chooser->process;
-    enum stop_effect effect = call ? find_effect(process, call) : guess_effect(process, candidate->id);
+    enum stop_effect effect =
+        call ? find_effect(process, call, candidate->was_best) : guess_effect(process, candidate->id);
     if (effect < STOP_UNKNOWN)
         return effect * RANK_PER_EFFECT + (candidate->id == process->pid);
     struct task_stat stat;
@@ -134,18 +138,20 @@ pid_t chooser_pick(struct chooser *chooser, const char **obstacle)
     process_list_threads(chooser->process, &threads);
     pid_t best = 0;
     unsigned best_rank = RANK_NEVER;
-    size_t best_index = 0;
     for (size_t i = 0; i < threads.count && best_rank != RANK_BEST; i++) {
         unsigned this_rank = rank(chooser, find_candidate(chooser, threads.items[i]), obstacle);
         if (this_rank < best_rank) {
             best = threads.items[i];
             best_rank = this_rank;
-            best_index = i;
         }
     }
     /* Looking at the others took time, in which it may have moved on. */
-    if (best && best_index + 1 < threads.count && rank(chooser, find_candidate(chooser, best), obstacle) > best_rank)
-        best = 0;
+    if (best) {
+        struct thread_candidate *candidate = find_candidate(chooser, best);
+        candidate->was_best = true;
+        if (rank(chooser, candidate, obstacle) > best_rank)
+            best = 0;
+    }
     free(threads.items);
     return best;
 }

@@ -85,6 +85,8 @@ void interrupted_call_keep_deadline(struct tracee *tracee, const struct program 
     bool is_continued = is_in_spare_code(&registers, spare_code_find(program));
     const struct program_module *module = program_find(program, cpu_instruction_pointer(&registers));
     bool in_place = is_continued || (module && module->role == ROLE_LIBC);
+    if (!in_place && !workspace_is_on_native_stack(tracee, &program->maps))
+        return;
     if (!timeout.is_timespec)
         *argument = howmany(left, MILLISECOND);
     else if (!in_place)

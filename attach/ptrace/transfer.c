@@ -52,6 +52,14 @@ static int socket_flags(const struct transfer_call *call, const uint64_t *argume
     return call->socket_flags == NONE ? 0 : (int)arguments[call->socket_flags];
 }
 
+/* /dev/null, zero, full, random and urandom. Their driver also has /dev/kmsg, where a read gives one record. */
+static bool is_endless_device(const struct descriptor_kind *kind)
+{
+    unsigned number = minor(kind->device);
+    return S_ISCHR(kind->mode) && major(kind->device) == MEM_MAJOR &&
+           (number == 3 || number == 5 || (number >= 7 && number <= 9));
+}
+
 /* How many of `size` bytes the call moves before it returns, if no signal, error or end of file comes first. */
 static uint64_t awaited_size(const struct process *process, const struct transfer_call *call, const uint64_t *arguments,
                              uint64_t size)
@@ -60,10 +68,12 @@ static uint64_t awaited_size(const struct process *process, const struct transfe
         return size;
     int descriptor = (int)arguments[call->descriptor], flags = socket_flags(call, arguments);
     struct descriptor_kind kind;
-    if (flags & (MSG_DONTWAIT | MSG_OOB | MSG_ERRQUEUE) || !descriptor_read_kind(process, descriptor, &kind))
+    /* With MSG_ZEROCOPY the kernel numbers the calls for the program, and would count one too many. */
+    if (flags & (MSG_DONTWAIT | MSG_OOB | MSG_ERRQUEUE | MSG_ZEROCOPY) ||
+        !descriptor_read_kind(process, descriptor, &kind))
         return 0;
     /* /dev/urandom, /dev/zero and the copying calls look for signals between pages, although they never wait. */
-    if (S_ISCHR(kind.mode) && major(kind.device) == MEM_MAJOR)
+    if (is_endless_device(&kind))
         return size;
     if (S_ISREG(kind.mode) || S_ISBLK(kind.mode))
         return call->form == FORM_COUNT ? size : 0;
@@ -169,6 +179,12 @@ bool transfer_plan_rest(const struct process *process, long number, struct cpu_c
     /* Once it has moved something, splice does not wait for its pipe to fill again. */
     arguments[SPLICE_FLAGS_ARGUMENT] |= SPLICE_F_NONBLOCK;
     return true;
+}
+
+bool transfer_awaits_more_than_a_byte(const struct process *process, long number, const uint64_t *arguments)
+{
+    const struct transfer_call *call = find_call(number);
+    return call && call->receives && awaited_size(process, call, arguments, 2) > 1;
 }
 
 bool transfer_can_continue(const struct process *process, long number, const uint64_t *arguments)

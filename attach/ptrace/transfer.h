@@ -18,5 +18,8 @@ struct transfer_data {
 bool transfer_plan_rest(const struct process *process, long number, struct cpu_continuation *continuation,
                         struct transfer_data *data, uint64_t data_address);
 
+/* Whether it is a read that SO_RCVLOWAT or a terminal's VMIN keeps waiting although it has some data. */
+bool transfer_awaits_more_than_a_byte(const struct process *process, long number, const uint64_t *arguments);
+
 /* Whether a call that is still blocked could be continued after a stop. */
 bool transfer_can_continue(const struct process *process, long number, const uint64_t *arguments);

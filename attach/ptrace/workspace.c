@@ -80,3 +80,10 @@ uint64_t workspace_find_lasting(const struct tracee *tracee, const struct maps *
                    is_untouched(tracee, stack.lowest_usable + sizeof(struct timespec), above, sizeof above);
     return is_free ? stack.lowest_usable : 0;
 }
+
+bool workspace_is_on_native_stack(const struct tracee *tracee, const struct maps *maps)
+{
+    uint64_t top = cpu_stack_pointer(&tracee->registers);
+    struct native_stack stack;
+    return find_native_stack(tracee, maps, &stack) && top >= stack.start && top < stack.end;
+}

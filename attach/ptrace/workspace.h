@@ -9,3 +9,6 @@ uint64_t workspace_find(const struct tracee *tracee, const struct maps *maps, vo
 
 /* The address of a struct timespec that stays untouched for as long as the thread waits in its call, or 0. */
 uint64_t workspace_find_lasting(const struct tracee *tracee, const struct maps *maps);
+
+/* Whether the thread is on the stack that it was born with, and not on a coroutine's, whose size is unknown. */
+bool workspace_is_on_native_stack(const struct tracee *tracee, const struct maps *maps);

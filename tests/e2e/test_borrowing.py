@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from borrowing import (CHILD_STEPS, allocator_flags, attach_while_executing, cycle, cycle_while_forking, descriptors,
-                       expect_alive, expect_intact, plugin, ready, refusal, state_target, status_field,
-                       survives_each_kill, target, wait_until_asleep)
-from harness import COMMAND, TIMEOUT, heapattach, wait_until
+from borrowing import (CHILD_STEPS, allocator_flags, attach_while_executing, cycle, cycle_until_killed,
+                       cycle_while_forking, descriptors, expect_alive, expect_intact, plugin, ready, record_leak,
+                       refusal, state_target, status_field, survives_each_kill, target, wait_until_asleep)
+from harness import COMMAND, TIMEOUT, heapattach, report_json, wait_until
 
 LARGE = 4 << 20
 
@@ -125,6 +125,17 @@ def test_a_transfer_that_stays_blocked_is_continued_after_each_stop(spawn, mode)
         process.expect("woken")
 
 
+def test_a_transfer_that_could_not_be_continued_is_never_stopped(spawn):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.send(bytes(50))
+        process = ready(spawn(target("blocked"), "low-water", stdin=theirs))
+        wait_until_asleep(process.pid)
+        assert "cut short" in refusal(process.pid, "--timeout", "1s")
+        ours.send(bytes(50))
+        process.expect("woken")
+
+
 @pytest.mark.parametrize("mode", ["epoll_wait", "raw-epoll_wait", "sigtimedwait", "raw-sigtimedwait", "semtimedop"])
 def test_a_timeout_is_neither_renewed_nor_cut_short(spawn, mode):
     """A timeout that began again with the attach would end two seconds late."""
@@ -139,6 +150,20 @@ def test_a_thread_with_a_socket_timeout_is_stopped_when_its_next_wait_begins(spa
     time.sleep(1.5)
     heapattach("-o", "timed.zst", "--timeout", "50s", process.pid)
     assert 2490 <= int(process.read_line()) < 3700
+
+
+def test_a_detach_that_finds_no_thread_still_ends_the_recording(spawn):
+    process = ready(spawn(target("confined"), "unknown-wait"))
+    heapattach("-o", "ended.zst", "--timeout", "2s", process.pid)
+    assert process.ask() == "waiting"
+    wait_until_asleep(process.pid)
+    message = heapattach("--detach", process.pid, status=3).stderr
+    assert "cannot be interrupted safely" in message and "no longer record" in message
+    assert process.ask() == "ready"
+    report = report_json("ended.zst")
+    assert report["complete"] and not report["stacks"]
+    heapattach("--detach", process.pid)
+    record_leak(process)
 
 
 def test_a_program_whose_output_pipe_is_full_is_attached_to(spawn):
@@ -284,3 +309,14 @@ def test_a_waiting_thread_restores_itself_when_heapattach_is_killed(spawn):
 def test_forks_go_on_when_heapattach_is_killed(spawn, allocator):
     flags = allocator_flags(allocator)
     survives_each_kill(lambda: ready(spawn(target("forker", *flags), "none")), expect_alive, itertools.count(4, 17))
+
+
+@pytest.mark.parametrize("step", [40, 90])
+def test_a_transfer_that_is_being_continued_completes_when_heapattach_is_killed(spawn, step):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        process = ready(spawn(target("blocked"), "write", stdin=theirs))
+        wait_until_asleep(process.pid)
+        assert cycle_until_killed(process.pid, step)
+        assert len(ours.recv(LARGE, socket.MSG_WAITALL)) == LARGE
+        process.expect("woken")

@@ -127,6 +127,17 @@ static void in_waitall(void)
     REQUIRE(recv(STDIN_FILENO, buffer, LARGE, MSG_WAITALL) == LARGE);
 }
 
+static void in_recvmsg_below_low_water(void)
+{
+    char control[64];
+    struct msghdr message = {.msg_iov = &(struct iovec){buffer, 100},
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = sizeof control};
+    REQUIRE(setsockopt(STDIN_FILENO, SOL_SOCKET, SO_RCVLOWAT, &(int){100}, sizeof(int)) == 0);
+    REQUIRE(recvmsg(STDIN_FILENO, &message, 0) == 100);
+}
+
 static const struct mode modes[] = {
     {"epoll_wait", in_epoll_wait},
     {"epoll_pwait", in_epoll_pwait},
@@ -144,6 +155,7 @@ static const struct mode modes[] = {
     {"write", in_large_write},
     {"small-writes", in_small_writes},
     {"waitall", in_waitall},
+    {"low-water", in_recvmsg_below_low_water},
     {0},
 };
 

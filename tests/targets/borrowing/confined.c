@@ -4,6 +4,7 @@
  */
 #include "common.h"
 
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
@@ -100,6 +101,19 @@ static void on_coroutine_stack(void)
     leak_blocks();
     say("leaked");
     hear();
+}
+
+/* After the first line, it waits for the second in a call that heapattach does not know, and so will not interrupt. */
+static void in_unknown_wait(void)
+{
+    int ends[2];
+    REQUIRE(pipe(ends) == 0);
+    say("ready");
+    hear();
+    say("waiting");
+    REQUIRE(tee(STDIN_FILENO, ends[1], 1, 0) == 1 && hear());
+    leak_blocks();
+    serve();
 }
 
 static void not_dumpable(void)
@@ -225,6 +239,7 @@ static const struct mode modes[] = {
     {"beside-main", beside_main_thread},
     {"small-stack", on_small_stack},
     {"coroutine", on_coroutine_stack},
+    {"unknown-wait", in_unknown_wait},
     {"not-dumpable", not_dumpable},
     {"descriptors", out_of_descriptors},
     {"address-space", out_of_address_space},
