@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import COMMAND, heapattach, report_json
+from borrowing import status_field
+from harness import COMMAND, LIBRARY, heapattach, report_json
 from hooking import TRACE, mappings, recording, start, target, work
 
 
@@ -61,3 +62,12 @@ def test_the_recorder_maps_only_what_is_in_use(spawn):
     work(process)
     shared = [m.end - m.start for m in mappings(recorder.pid) if m.path.startswith("/memfd:heapattach")]
     assert 0 < sum(shared) < 4 << 20
+
+
+def test_the_library_alone_leaves_out_its_writers_memory_too(spawn):
+    plain = start(spawn, target("steady.c"), 1000)
+    alone = start(spawn, target("steady.c"), 1000, preload=LIBRARY, env={"HEAPATTACH_OUTPUT": TRACE})
+    work(plain)
+    work(alone)
+    assert alone.finish() == 0
+    assert abs(anonymous_sizes()[-1] - (int(status_field(plain.pid, "RssAnon")) << 10)) < 400 << 10
