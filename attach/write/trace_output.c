@@ -41,6 +41,8 @@ struct trace_output {
     STAILQ_HEAD(, output_job) jobs; /* The first stays here while it is being done. */
     size_t queued_bytes;
     bool is_finishing;
+    bool has_low_priority, is_handing_over;
+    pthread_t predecessor;
 
     address_array new_addresses;
     struct trace_output_limits limits;
@@ -124,11 +126,14 @@ static bool wait_for_change(struct trace_output *output, uint64_t deadline)
     return pthread_cond_clockwait(&output->changed, &output->lock, CLOCK_MONOTONIC, &time) == 0;
 }
 
-/* Returns NULL at the end. */
+/* Returns NULL when this thread is to end. */
 static struct output_job *wait_for_job(struct trace_output *output, size_t *backlog)
 {
     pthread_mutex_lock(&output->lock);
-    while (STAILQ_EMPTY(&output->jobs) && !output->is_finishing) {
+    while (STAILQ_EMPTY(&output->jobs) && !output->is_handing_over && !output->is_finishing) {
+        if (!output->has_low_priority)
+            thread_lower_priority();
+        output->has_low_priority = true;
         if (!output->flush_deadline) {
             pthread_cond_wait(&output->changed, &output->lock);
         } else if (!wait_for_change(output, output->flush_deadline)) {
@@ -137,7 +142,7 @@ static struct output_job *wait_for_job(struct trace_output *output, size_t *back
             pthread_mutex_lock(&output->lock);
         }
     }
-    struct output_job *job = STAILQ_FIRST(&output->jobs);
+    struct output_job *job = output->is_handing_over ? NULL : STAILQ_FIRST(&output->jobs);
     *backlog = output->queued_bytes;
     pthread_mutex_unlock(&output->lock);
     return job;
@@ -147,7 +152,6 @@ static void *run(void *context)
 {
     struct trace_output *output = context;
     output->thread_id = gettid();
-    thread_lower_priority();
     flush(output);
     size_t backlog;
     for (struct output_job *job; (job = wait_for_job(output, &backlog));) {
@@ -160,8 +164,32 @@ static void *run(void *context)
         free(job->addresses.items);
         free(job);
     }
-    compressor_finish(&output->compressor);
     return NULL;
+}
+
+static void *take_over(void *context)
+{
+    struct trace_output *output = context;
+    pthread_join(output->predecessor, NULL);
+    pthread_mutex_lock(&output->lock);
+    output->is_handing_over = false;
+    pthread_mutex_unlock(&output->lock);
+    return run(output);
+}
+
+/*
+ * The thread runs at a low priority while it keeps up. Once it is far behind the caller may soon have to wait for it,
+ * so it needs its full share of a busy machine. Only root can raise a priority, hence a new thread takes its place.
+ */
+static void raise_priority(struct trace_output *output)
+{
+    pthread_t successor;
+    output->predecessor = output->thread;
+    if (thread_start(&successor, THREAD_STACK_FOR_NAMES, take_over, output) != 0)
+        return;
+    output->thread = successor;
+    output->has_low_priority = false;
+    output->is_handing_over = true;
 }
 
 struct trace_output *trace_output_create(const struct trace_file *file, struct trace_output_limits limits)
@@ -188,6 +216,7 @@ int trace_output_finish(struct trace_output *output)
     pthread_cond_broadcast(&output->changed);
     pthread_mutex_unlock(&output->lock);
     pthread_join(output->thread, NULL);
+    compressor_finish(&output->compressor);
     return output->compressor.error;
 }
 
@@ -235,6 +264,8 @@ static void queue(struct trace_output *output, const char *text, size_t size, tr
     memcpy(job->text, text, size);
     output->new_addresses = (address_array){0};
     pthread_mutex_lock(&output->lock);
+    if (output->has_low_priority && output->queued_bytes > output->limits.queue_size / 4)
+        raise_priority(output);
     if (size)
         wait_for_room(output);
     STAILQ_INSERT_TAIL(&output->jobs, job, next);
