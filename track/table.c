@@ -9,8 +9,7 @@ enum {
     SPARSE_CAPACITY = 16384,
 };
 
-/* A large table lies on huge pages, since walking the page tables costs more than the rest of a lookup. */
-static struct table_entry *map_entries(size_t size)
+void *pages_map_huge(size_t size)
 {
     if (size < HUGE_PAGE_BYTES)
         return pages_map(size);
@@ -21,7 +20,7 @@ static struct table_entry *map_entries(size_t size)
     pages_unmap(pages, gap);
     pages_unmap(pages + gap + size, HUGE_PAGE_BYTES - gap);
     SYSCALL(SYS_madvise, pages + gap, size, MADV_HUGEPAGE);
-    return (struct table_entry *)(pages + gap);
+    return pages + gap;
 }
 
 void table_deinit(struct table *table)
@@ -36,7 +35,7 @@ bool table_grow(struct table *table)
     if (capacity > SPARSE_CAPACITY && capacity < ENTRIES_PER_HUGE_PAGE)
         capacity = ENTRIES_PER_HUGE_PAGE;
     struct table grown = {
-        .entries = map_entries(capacity * sizeof *table->entries),
+        .entries = pages_map_huge(capacity * sizeof *table->entries),
         .capacity = capacity,
         .count = table->count,
         .limit = capacity <= SPARSE_CAPACITY ? capacity / 4 : capacity * 7 / 10,

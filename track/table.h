@@ -13,6 +13,9 @@ struct table {
     size_t capacity, count, limit;
 };
 
+/* For large tables, in which walking the page tables would cost more than the rest of a lookup. Like pages_map(). */
+void *pages_map_huge(size_t size);
+
 void table_deinit(struct table *table);
 bool table_grow(struct table *table);
 

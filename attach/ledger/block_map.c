@@ -4,7 +4,6 @@
 
 #include <malloc.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/param.h>
 
 enum {
@@ -15,6 +14,10 @@ enum {
     SPARSE_FULL_LOAD = 33,
     DENSE_LOAD = 62,
     DENSE_FULL_LOAD = 78,
+    /* A map with fewer entries would not fill a huge page, and a smaller table would waste too much of its last page.
+     */
+    POOLED_CAPACITY = 1 << 16,
+    POOLED_TABLE_BYTES = 64 << 10,
     SPARE_MS = 1000,
     TRIM_WORK = 1 << 18, /* Roughly, entries to look at. */
     TRIM_WORK_PER_RANGE = 64,
@@ -48,13 +51,21 @@ struct block_range *block_map_look_up_range(struct block_map *map, uint64_t numb
     return range;
 }
 
+static size_t size_for(uint32_t capacity)
+{
+    return sizeof(struct block_range) + capacity * sizeof(struct block_entry);
+}
+
 /* A table for `count` blocks and some more. It always keeps an empty entry, at which probes end. */
 static struct block_range *create_range(struct block_map *map, uint64_t number, uint32_t count)
 {
     bool is_sparse = map->capacity + count * 100 / SPARSE_LOAD < SPARSE_CAPACITY;
     uint32_t capacity = MAX(count * 100 / (is_sparse ? SPARSE_LOAD : DENSE_LOAD), count + 1);
     uint32_t limit = MAX(capacity * (is_sparse ? SPARSE_FULL_LOAD : DENSE_FULL_LOAD) / 100, count);
-    struct block_range *range = xcalloc(1, sizeof *range + capacity * sizeof *range->entries);
+    bool is_in_pool = map->capacity >= POOLED_CAPACITY && size_for(capacity) >= POOLED_TABLE_BYTES;
+    struct block_range *range =
+        is_in_pool ? page_pool_take(&map->pool, whole_pages(size_for(capacity))) : xcalloc(1, size_for(capacity));
+    range->is_in_pool = is_in_pool;
     range->number = number;
     range->capacity = capacity;
     range->room = range->limit = limit;
@@ -62,15 +73,15 @@ static struct block_range *create_range(struct block_map *map, uint64_t number, 
     return range;
 }
 
-/* free() alone would keep the pages of a table that is not at the end of our heap. */
 static void destroy_range(struct block_map *map, struct block_range *range, bool releases_pages)
 {
-    uintptr_t start = page_start((uintptr_t)range->entries + PAGE_BYTES - 1);
-    uintptr_t end = page_start((uintptr_t)(range->entries + range->capacity));
     map->capacity -= range->capacity;
-    if (releases_pages && start < end)
-        madvise((void *)start, end - start, MADV_DONTNEED);
-    free(range);
+    if (range->is_in_pool) {
+        page_pool_give_back(&map->pool, range, whole_pages(size_for(range->capacity)), releases_pages);
+    } else {
+        map->trimmed += releases_pages ? range->capacity : 0;
+        free(range);
+    }
 }
 
 /* Puts a table for `count` blocks in the place of a range's present one, if any. With a count of 0 the range goes. */
@@ -86,8 +97,15 @@ static struct block_range *resize_range(struct block_map *map, uint64_t number, 
             range->room--;
         }
     }
+    if (old && range && range->is_in_pool && !old->is_in_pool)
+        map->moved_to_pool += old->capacity;
     if (old)
         destroy_range(map, old, count <= count_of(old));
+    /* When many ranges grow in step, no small table comes to use the room that theirs leave. */
+    if (map->moved_to_pool > SPARSE_CAPACITY / 2) {
+        map->moved_to_pool = 0;
+        malloc_trim(0);
+    }
     place->value = (uintptr_t)range;
     if (!range)
         table_remove(directory, place);
@@ -138,12 +156,10 @@ void block_map_trim(struct block_map *map, uint64_t now_ms, bool is_idle)
     if (map->capacity <= SPARSE_CAPACITY || !is_mostly_spare(map->count, map->capacity - SPARSE_CAPACITY))
         map->needed_ms = now_ms;
     if (now_ms - map->needed_ms >= SPARE_MS) {
-        size_t before = map->capacity;
         trim_some(map, TRIM_WORK);
-        map->trimmed += before - MIN(before, map->capacity);
         map->peak_count = map->count;
     }
-    /* Tables smaller than a page leave whole pages free only together. */
+    /* free() keeps the pages of the small tables. */
     if (is_idle && map->trimmed > SPARSE_CAPACITY) {
         map->trimmed = 0;
         malloc_trim(0);
@@ -168,8 +184,10 @@ void block_map_deinit(struct block_map *map)
     size_t count;
     struct block_range **ranges = list_ranges(map, &count);
     for (size_t i = 0; i < count; i++)
-        free(ranges[i]);
+        if (!ranges[i]->is_in_pool)
+            free(ranges[i]);
     free(ranges);
+    page_pool_deinit(&map->pool);
     for (size_t i = 0; i < BLOCK_MAP_DIRECTORIES; i++)
         table_deinit(&map->directories[i]);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "attach/ledger/page_pool.h"
 #include "track/table.h"
 
 enum {
@@ -29,6 +30,7 @@ struct block_range {
     uint64_t number;         /* Its addresses, shifted right by RANGE_BITS. */
     uint32_t capacity, room; /* `room` more blocks fit before it has to grow. */
     uint32_t limit;          /* Its blocks and its room together. */
+    bool is_in_pool;
     struct block_entry entries[];
 };
 
@@ -39,8 +41,9 @@ struct block_map {
         directories[BLOCK_MAP_DIRECTORIES]; /* Ranges by number. There are several so that each grows briefly. */
     size_t peak_count;                      /* As seen whenever a range grows. */
     size_t trim_directory, trim_index;      /* Where trimming goes on. */
-    size_t trimmed;     /* Entries that were freed since the C library was last asked to give pages back. */
-    uint64_t needed_ms; /* When most of the capacity was last seen in use. */
+    size_t trimmed, moved_to_pool;          /* Entries freed in each way since the last malloc_trim() for it. */
+    uint64_t needed_ms;                     /* When most of the capacity was last seen in use. */
+    struct page_pool pool;                  /* For the large tables of a large map. */
     struct block_range *cache[BLOCK_MAP_CACHED_RANGES];
 };
 
