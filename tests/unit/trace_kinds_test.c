@@ -111,12 +111,13 @@ static void expect_same_metric(const struct figures *a, const struct figures *b,
     assert_in_range(llabs(error - figures_error(b, metric)), 0, error ? 1 + error / 100000 : 0);
 }
 
-static void expect_same_figures(const struct stack_figures *a, const struct stack_figures *b)
+static void expect_same_figures(const struct stack_figures *a, const struct stack_figures *b, bool has_peak)
 {
     assert_int_equal(a->earlier_frees, b->earlier_frees);
     for (size_t node = 0; node <= TEST_STACKS; node++)
         for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
-            if (metric != METRIC_OTHER_THREAD_FREES) /* Only a raw trace has them. */
+            /* Only a raw trace tells frees on other threads apart. */
+            if (metric != METRIC_OTHER_THREAD_FREES && (metric != METRIC_PEAK || has_peak))
                 expect_same_metric(&a->of[node], &b->of[node], metric);
 }
 
@@ -168,9 +169,8 @@ static void compare_kinds(uint64_t interval, uint64_t seed)
         for (enum trace_kind kind = 0; kind <= TRACE_RAW; kind++) {
             found[kind] = written_trace_read(traces[kind], &views[i]);
             /* A summary knows when the whole heap was at its highest, but not a part of it. */
-            if (kind == TRACE_SUMMARY && views[i].threads.count)
-                continue;
-            expect_same_figures(&found[TRACE_PROFILE], &found[kind]);
+            bool has_peak = kind != TRACE_SUMMARY || !views[i].threads.count;
+            expect_same_figures(&found[TRACE_PROFILE], &found[kind], has_peak);
         }
         if (i == 0) {
             expect_the_models_counts(model, &found[TRACE_RAW], interval);
