@@ -85,6 +85,7 @@ static inline enum frame_tag frame_tag_of(uint64_t word)
 #define TAG_RESIDENT "R"
 #define TAG_ANONYMOUS "#R"
 #define TAG_FREE_MEMORY "#F"
+#define TAG_SHARED_MEMORY "#G"
 #define TAG_CHILD_GROWTH "#D"
 #define TAG_MARK "#K"
 #define TAG_LOST "#L"

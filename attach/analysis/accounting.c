@@ -27,6 +27,11 @@ void accounting_note_reading(struct accounting *accounting, enum memory_reading 
             accounting->start_anonymous = bytes;
         accounting->anonymous = bytes;
         accounting->has_anonymous = true;
+    } else if (reading == READING_SHARED_MEMORY) {
+        if (!accounting->has_shared)
+            accounting->start_shared = bytes;
+        accounting->shared = bytes;
+        accounting->has_shared = true;
     } else if (reading == READING_FREE_MEMORY) {
         accounting->free_memory = bytes;
         accounting->has_free_memory = accounting->is_glibc = true;
@@ -52,6 +57,7 @@ void accounting_open_window(struct accounting *accounting, struct heap_level lev
     accounting->is_open = true;
     accounting->start_level = level;
     accounting->start_anonymous = accounting->anonymous;
+    accounting->start_shared = accounting->shared;
     accounting->start_free_memory = accounting->free_memory;
     accounting->has_start_free_memory = accounting->has_free_memory;
     accounting->lowest_children = accounting->children;
@@ -118,12 +124,12 @@ struct memory_account accounting_result(const struct accounting *accounting)
     if (is_measured)
         kept = last.free_memory - last.start_free_memory;
     /* Free memory that has dwindled was handed out again. Where no recorded block took it, an unseen one did. */
-    int64_t unexplained = MAX(rise - heap - kept, 0);
+    int64_t unexplained = MAX(rise + MAX(last.shared - last.start_shared, 0) - heap - kept, 0);
     return (struct memory_account){
         .process_count = 1,
         .rise = rise,
-        .heap = MAX(MIN(heap, rise - MAX(kept, 0) - unexplained), 0),
-        .kept = MAX(MIN(kept, rise - unexplained), 0),
+        .heap = MAX(MIN(heap, rise - MAX(kept, 0)), 0),
+        .kept = MAX(MIN(kept, rise), 0),
         .inferred_kept = is_measured ? 0 : MAX(MIN(kept, rise), 0),
         .unexplained = unexplained,
         .highest_unexplained = MAX(last.highest_unexplained, unexplained),

@@ -24,12 +24,12 @@ struct memory_account {
 /* All zeroes is a process of which nothing is known yet. */
 struct accounting {
     /* The latest readings. That of the free memory holds only until the next event. */
-    int64_t anonymous, children, free_memory;
-    bool has_anonymous, has_free_memory, is_glibc;
+    int64_t anonymous, shared, children, free_memory;
+    bool has_anonymous, has_shared, has_free_memory, is_glibc;
 
     bool is_open, has_events;
     struct heap_level start_level;
-    int64_t start_anonymous, start_free_memory;
+    int64_t start_anonymous, start_shared, start_free_memory;
     bool has_start_free_memory;
     int64_t lowest_children, children_rise;
 

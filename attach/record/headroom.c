@@ -81,7 +81,7 @@ uint64_t memory_in_use(void)
 static int64_t address_space_left(uint64_t reserves)
 {
     static const struct {
-        int resource;
+        __rlimit_resource_t resource;
         const char *usage;
     } limits[] = {{RLIMIT_AS, "VmSize:"}, {RLIMIT_DATA, "VmData:"}};
     int64_t left = INT64_MAX;

@@ -56,6 +56,11 @@ static void prepare_own_process(void)
     /* Failed writes are reported. And if memory does run out, it is we who should go, not the target. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    /* Each ptrace stop sends one, which would make a call on a socket with a timeout fail. */
+    sigset_t child_signal;
+    sigemptyset(&child_signal);
+    sigaddset(&child_signal, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &child_signal, NULL);
     int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
     dprintf(score, "1000");
     close(score);

@@ -30,9 +30,10 @@ void trace_facts_add_warning(struct trace_facts *facts, struct catalog *catalog,
 
 /* What the recorder has measured of the process from outside, in bytes. */
 enum memory_reading {
-    READING_ANONYMOUS,   /* Resident or swapped, less the library's own. */
-    READING_FREE_MEMORY, /* The part of that which glibc's allocator has on its free lists. */
-    READING_CHILDREN,    /* The growth of descendants that are not recorded. */
+    READING_ANONYMOUS,     /* Resident or swapped, less the library's own. */
+    READING_FREE_MEMORY,   /* The part of that which glibc's allocator has on its free lists. */
+    READING_SHARED_MEMORY, /* The size of its mappings of shared memory, touched or not. */
+    READING_CHILDREN,      /* The growth of descendants that are not recorded. */
 };
 
 /* Where blocks or mappings come from. */

@@ -62,6 +62,11 @@ def test_growth_that_no_hook_sees_gets_no_verdict(record, way, options):
     gate(traces, "--max-rss-growth", "16M", status=0)
 
 
+def test_new_shared_memory_gets_no_verdict(record):
+    gate(record("shared 8192"), status=4)
+    gate(record("idle 0", warm_up=["shared 8192"]), status=0)
+
+
 def test_every_limit_is_in_doubt(record):
     traces = record("mmap 8192")
     for limit in "--max-leaked", "--max-peak", "--max-allocations":

@@ -1,14 +1,22 @@
 #include "attach/record/session/memory_lines.h"
 
 #include "attach/base/clock.h"
+#include "attach/process/maps.h"
+#include "track/control.h"
+
+#include <sys/param.h>
 
 #define POLL_INTERVAL (10 * MILLISECOND)
+
+enum { TIME_BETWEEN_LOOKS = 1000 }; /* In lengths of a look at the maps, of which there can be very many. */
 
 void memory_lines_init(struct memory_lines *lines, struct journal *journal, const struct process *process,
                        _Atomic size_t *large_children)
 {
-    *lines =
-        (struct memory_lines){.journal = journal, .arenas = {.process = process}, .large_children = large_children};
+    *lines = (struct memory_lines){.journal = journal,
+                                   .arenas = {.process = process},
+                                   .large_children = large_children,
+                                   .shared_bytes = UINT64_MAX};
     child_growth_init(&lines->children, process, !large_children);
 }
 
@@ -42,6 +50,32 @@ static void write_children(struct memory_lines *lines, bool thorough)
     write_children_bytes(lines, reading.living);
 }
 
+static bool is_shared_memory(const struct mapping *mapping)
+{
+    static const char *const prefixes[] = {"/dev/zero", "/dev/shm/", "/memfd:", "/SYSV", "[anon_shmem:"};
+    bool has_prefix = false;
+    for (size_t i = 0; i < LENGTH_OF(prefixes); i++)
+        has_prefix |= strncmp(mapping->path, prefixes[i], strlen(prefixes[i])) == 0;
+    return mapping->shared && has_prefix && strcmp(mapping->path, "/memfd:" CHANNEL_MEMFD_NAME) != 0;
+}
+
+/* Its size, not what is resident: a database touches the buffers that it has shared from the start bit by bit. */
+static void write_shared_memory(struct memory_lines *lines)
+{
+    struct maps maps;
+    struct error ignored;
+    uint64_t start = clock_now(), bytes = 0;
+    maps_init(&maps, lines->arenas.process, &ignored);
+    for (size_t i = 0; i < maps.mappings.count; i++)
+        if (is_shared_memory(&maps.mappings.items[i]) && maps.mappings.items[i].protection)
+            bytes += maps.mappings.items[i].end - maps.mappings.items[i].start;
+    if (maps.mappings.count && bytes != lines->shared_bytes)
+        write_reading(lines, TAG_SHARED_MEMORY, READING_SHARED_MEMORY, lines->shared_bytes = bytes);
+    maps_deinit(&maps);
+    lines->next_look_at_maps =
+        lines->journal->clock.elapsed_ns + MAX((clock_now() - start) * TIME_BETWEEN_LOOKS, SECOND);
+}
+
 void memory_lines_poll(struct memory_lines *lines)
 {
     uint64_t now = lines->journal->clock.elapsed_ns;
@@ -49,6 +83,8 @@ void memory_lines_poll(struct memory_lines *lines)
         return;
     lines->next_poll = now + POLL_INTERVAL;
     write_children(lines, false);
+    if (now >= lines->next_look_at_maps)
+        write_shared_memory(lines);
 }
 
 /* New events would make the free lists differ from the trace, and must not be kept waiting either. */
@@ -61,6 +97,7 @@ void memory_lines_write_edge(struct memory_lines *lines)
 {
     uint64_t bytes;
     write_children(lines, true);
+    write_shared_memory(lines);
     if (glibc_arenas_measure_free(&lines->arenas, is_quiet, lines->journal, &bytes))
         write_reading(lines, TAG_FREE_MEMORY, READING_FREE_MEMORY, bytes);
 }

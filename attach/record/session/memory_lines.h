@@ -1,4 +1,4 @@
-/* Writes what only a recorder can measure of a process's memory: its allocator's free lists, and its children. */
+/* Writes what only a recorder can measure of a process's memory: free lists, shared memory and children. */
 #pragma once
 
 #include "attach/process/glibc_arenas.h"
@@ -12,8 +12,8 @@ struct memory_lines {
     struct glibc_arenas arenas;
     _Atomic size_t *large_children;
     struct child_growth children;
-    uint64_t children_bytes; /* As last written. */
-    uint64_t next_poll;
+    uint64_t children_bytes, shared_bytes; /* As last written. */
+    uint64_t next_poll, next_look_at_maps;
 };
 
 /*
