@@ -43,10 +43,11 @@ heapattach_component(output analysis dep::jansson dep::protobuf dep::sysprof ppr
 heapattach_component(html output)
 heapattach_component(top output dep::ncurses)
 heapattach_component(write ledger symbols process m)
+heapattach_component(record/common ptrace write)
 heapattach_component(record/control process)
-heapattach_component(record/children ptrace track)
-heapattach_component(record record_control record_children write output)
-target_sources(record PRIVATE record/session/session.c record/session/child_growth.c record/session/memory_lines.c)
+heapattach_component(record/children record_common)
+heapattach_component(record/session record_children output)
+heapattach_component(record record_control record_session)
 
 # A library of its own, since generated code is not held to our warnings.
 add_custom_command(OUTPUT pprof.pb-c.c pprof.pb-c.h DEPENDS output/pprof.proto

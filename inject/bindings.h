@@ -6,7 +6,7 @@
 
 #include "inject/functions.h"
 #include "inject/stubs.h"
-#include "track/system.h"
+#include "track/base/system.h"
 
 /* A hooked function takes up to five integers or pointers, or has a plain stub, and returns one or nothing. */
 typedef uintptr_t real_function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);

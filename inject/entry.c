@@ -5,8 +5,8 @@
 #include "inject/output.h"
 #include "inject/session.h"
 #include "inject/standalone.h"
-#include "track/control.h"
-#include "track/lifeline.h"
+#include "track/channel/alive_flag.h"
+#include "track/channel/control.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -39,21 +39,21 @@ __attribute__((visibility("default"))) long heapattach_control(long version, lon
     }
 }
 
-static void visit_lobby(const char *path)
+static void make_offer(const char *path)
 {
     /* The path names a descriptor of the recorder, whose pid may have gone to another process since. */
-    static const char expected[] = "/memfd:" LOBBY_MEMFD_NAME " (deleted)";
+    static const char expected[] = "/memfd:" OFFER_PAGE_MEMFD_NAME " (deleted)";
     char name[sizeof expected] = {0};
     if (SYSCALL(SYS_readlinkat, AT_FDCWD, path, name, sizeof name) != sizeof name - 1 || strcmp(name, expected) != 0)
         return;
     long fd = SYSCALL(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC);
     if (fd < 0)
         return;
-    lifeline_tie_to_mappings(fd);
-    struct lobby *lobby = pages_map_file((int)fd, sizeof *lobby);
+    alive_flag_tie_to_mappings(fd);
+    struct offer_page *offer_page = pages_map_file((int)fd, sizeof *offer_page);
     SYSCALL(SYS_close, fd);
-    if (lobby)
-        lifecycle_start_through(lobby);
+    if (offer_page)
+        lifecycle_start_through(offer_page);
 }
 
 static void record_alone(const char *output)
@@ -69,10 +69,10 @@ __attribute__((constructor)) static void begin(int argc, char **argv, char **env
     /* The environment of a set-user-ID program is its caller's, who must not choose the files that it writes. */
     if (!libc_loaded_us_at_start() || getauxval(AT_SECURE))
         return;
-    const char *lobby = environment_take_lobby(environment);
-    const char *output = lobby ? NULL : environment_take_output(environment);
-    if (lobby)
-        visit_lobby(lobby);
+    const char *offer_page = environment_take_offer_path(environment);
+    const char *output = offer_page ? NULL : environment_take_output(environment);
+    if (offer_page)
+        make_offer(offer_page);
     else if (output)
         record_alone(output);
 }

@@ -1,15 +1,15 @@
 #include "inject/environment.h"
 
 #include "inject/output.h"
-#include "track/control.h"
-#include "track/system.h"
+#include "track/base/system.h"
+#include "track/channel/control.h"
 
 #include <string.h>
 
-enum { MAX_LOBBY_PATH = 64, COUNT_DIGITS = 4, MAX_COUNT = 9999 };
+enum { MAX_OFFER_PATH = 64, COUNT_DIGITS = 4, MAX_COUNT = 9999 };
 
 /* Takes the place of the variable, with "#" and the number of harmless filters after the path. */
-static char lobby_variable[sizeof LOBBY_VARIABLE + MAX_LOBBY_PATH + 1 + COUNT_DIGITS + 1];
+static char offer_variable[sizeof OFFER_PAGE_VARIABLE + MAX_OFFER_PATH + 1 + COUNT_DIGITS + 1];
 static char *count_digits;
 static uint64_t trusted_filters;
 static char *output_value;
@@ -46,7 +46,7 @@ static void restore_environment(char **environment)
     else
         remove_variable(environment, "LD_PRELOAD");
     remove_variable(environment, RESTORE_VARIABLE);
-    remove_variable(environment, LOBBY_VARIABLE);
+    remove_variable(environment, OFFER_PAGE_VARIABLE);
 }
 
 static void trust_filters(uint64_t count)
@@ -66,25 +66,25 @@ static uint64_t count_own_filters(void)
     return count ? count : status_number(status, "\nSeccomp:");
 }
 
-const char *environment_take_lobby(char **environment)
+const char *environment_take_offer_path(char **environment)
 {
-    static char path[MAX_LOBBY_PATH + 1];
-    const char *value = variable_value(environment, LOBBY_VARIABLE);
+    static char path[MAX_OFFER_PATH + 1];
+    const char *value = variable_value(environment, OFFER_PAGE_VARIABLE);
     restore_environment(environment);
     if (!value)
         return NULL;
     size_t length = 0;
-    for (; value[length] && value[length] != '#' && length < MAX_LOBBY_PATH; length++)
+    for (; value[length] && value[length] != '#' && length < MAX_OFFER_PATH; length++)
         path[length] = value[length];
     /* With no number, this is the first program, and its filters are the recorder's own. */
     uint64_t filters = count_own_filters();
     if (value[length] && filters > decimal_number(value + length + 1))
         return NULL;
-    char **variable = find_variable(environment, LOBBY_VARIABLE);
+    char **variable = find_variable(environment, OFFER_PAGE_VARIABLE);
     if (variable) {
-        count_digits = stpcpy(stpcpy(stpcpy(lobby_variable, LOBBY_VARIABLE "="), path), "#");
+        count_digits = stpcpy(stpcpy(stpcpy(offer_variable, OFFER_PAGE_VARIABLE "="), path), "#");
         trust_filters(filters);
-        *variable = lobby_variable;
+        *variable = offer_variable;
     }
     return path;
 }
@@ -92,7 +92,7 @@ const char *environment_take_lobby(char **environment)
 const char *environment_take_output(char **environment)
 {
     char *output = variable_value(environment, OUTPUT_VARIABLE);
-    if (!output || !*output || environment_has(environment, LOBBY_VARIABLE))
+    if (!output || !*output || environment_has(environment, OFFER_PAGE_VARIABLE))
         return NULL;
     /* In a child, the descriptor could be a file of the program's own. At best two traces would be mixed. */
     if (output_is_descriptor(output))

@@ -8,8 +8,8 @@
 
 /* These take the array, because getenv() does not work yet in a constructor that runs before libc's. */
 
-/* The path of the lobby that `heapattach run` gave, or NULL if there is none or it is not safe to go there. */
-const char *environment_take_lobby(char **environment);
+/* The path of the offer page that `heapattach run` gave, or NULL if there is none or it is not safe to go there. */
+const char *environment_take_offer_path(char **environment);
 
 /* What the library is to write to when it is alone, or NULL. */
 const char *environment_take_output(char **environment);

@@ -1,8 +1,8 @@
 /* Writes events to the calling thread's buffer. Publish a release before it happens, and an allocation after. */
 #pragma once
 
-#include "track/call.h"
-#include "track/system.h"
+#include "track/base/system.h"
+#include "track/format/call.h"
 
 /* The caller's registers come one by one, so that they stay in registers. */
 void event_allocate(uintptr_t block, size_t size, enum call call, uintptr_t ip, uintptr_t sp, uintptr_t fp);

@@ -1,7 +1,7 @@
 #include "inject/filter.h"
 
-#include "track/control.h"
-#include "track/system.h"
+#include "track/base/system.h"
+#include "track/channel/control.h"
 
 #include <linux/seccomp.h>
 

@@ -1,7 +1,7 @@
 /* The one list of hooked functions. */
 #pragma once
 
-#include "track/call.h"
+#include "track/format/call.h"
 
 #include <stdbool.h>
 #include <stddef.h>

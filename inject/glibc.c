@@ -1,5 +1,5 @@
 #include "inject/libc.h"
-#include "track/system.h"
+#include "track/base/system.h"
 
 extern void *__libc_stack_end; /* NOLINT(bugprone-reserved-identifier) */
 

@@ -9,15 +9,15 @@
 #include "inject/samples.h"
 #include "inject/session.h"
 #include "inject/threads.h"
-#include "track/control.h"
-#include "track/lifeline.h"
+#include "track/channel/alive_flag.h"
+#include "track/channel/control.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>
 
 enum {
     MAX_RETIRED = 8,
-    MAX_LOBBY_WAIT_NS = 2 * NS_PER_SECOND,
+    MAX_OFFER_WAIT_NS = 2 * NS_PER_SECOND,
 
     /* The room that the process's limits must leave for a recording to start, which takes 11 MiB of address space. */
     ADDRESS_SPACE_TO_START = 60 << 20,
@@ -75,9 +75,9 @@ static void release_channel(void)
     }
 }
 
-static void release_lobby(void)
+static void release_offer_page(void)
 {
-    pages_unmap(atomic_exchange(&session.lobby, NULL), sizeof(struct lobby));
+    pages_unmap(atomic_exchange(&session.offer_page, NULL), sizeof(struct offer_page));
 }
 
 /* Drops what a child has inherited. Fails while another thread is in turn_off_inherited_hooks(). */
@@ -118,7 +118,7 @@ static long open_channel(void)
     }
     session.writer = writer;
     session.channel = writer->chunks.channel;
-    lifeline_tie_to_mappings(fd);
+    alive_flag_tie_to_mappings(fd);
     session.channel->magic = CHANNEL_MAGIC;
     uintptr_t variables = page_start((uintptr_t)_DYNAMIC);
     own_range_set(&session.channel->own_memory.ranges[OWN_VARIABLES], (void *)variables,
@@ -149,31 +149,31 @@ static void start_recording(void)
     process_start_generation();
 }
 
-static void wait_for_admission(struct lobby *lobby, const _Atomic uint64_t *place, uint64_t visitor)
+static void wait_for_admission(struct offer_page *offer_page, const _Atomic uint64_t *place, uint64_t offer)
 {
     _Atomic uint32_t *state = &session.channel->state;
-    struct waiter waiter = {.budget = &lobby->budget, .progress = &lobby->admissions};
-    bool may_wait = !wait_budget_is_spent(&lobby->budget);
-    while (may_wait && *state == CHANNEL_OPENED && lifeline_is_held(&lobby->lifeline)) {
+    struct waiter waiter = {.budget = &offer_page->budget, .progress = &offer_page->admissions};
+    bool may_wait = !wait_budget_is_spent(&offer_page->budget);
+    while (may_wait && *state == CHANNEL_OPENED && alive_flag_is_held(&offer_page->alive_flag)) {
         /* A recorder that has taken the offer is at work, perhaps reading a large executable. */
-        waiter.is_patient = *place != visitor;
+        waiter.is_patient = *place != offer;
         may_wait =
-            waiter_sleep(&waiter, state, CHANNEL_OPENED) == WAIT_MAY_GO_ON && waiter.waited_ns < MAX_LOBBY_WAIT_NS;
+            waiter_sleep(&waiter, state, CHANNEL_OPENED) == WAIT_MAY_GO_ON && waiter.waited_ns < MAX_OFFER_WAIT_NS;
     }
-    lobby->admissions += *state != CHANNEL_OPENED;
+    offer_page->admissions += *state != CHANNEL_OPENED;
 }
 
 /* Closes the descriptor. */
-static void offer_channel(struct lobby *lobby, long fd)
+static void offer_channel(struct offer_page *offer_page, long fd)
 {
-    uint64_t visitor = (uint64_t)session.pid << 32 | (uint64_t)fd;
-    _Atomic uint64_t *place = lobby->visitors, *end = place + sizeof lobby->visitors / sizeof *place;
-    while (place < end && !atomic_compare_exchange_strong(place, &(uint64_t){0}, visitor))
+    uint64_t offer = (uint64_t)session.pid << 32 | (uint64_t)fd;
+    _Atomic uint64_t *place = offer_page->offers, *end = place + sizeof offer_page->offers / sizeof *place;
+    while (place < end && !atomic_compare_exchange_strong(place, &(uint64_t){0}, offer))
         place++;
-    lobby->knocks++;
-    futex_wake(&lobby->knocks, 1);
+    offer_page->offer_count++;
+    futex_wake(&offer_page->offer_count, 1);
     if (place < end)
-        wait_for_admission(lobby, place, visitor);
+        wait_for_admission(offer_page, place, offer);
     atomic_compare_exchange_strong(&session.channel->state, &(uint32_t){CHANNEL_OPENED}, CHANNEL_ABANDONED);
     SYSCALL(SYS_close, fd);
 }
@@ -192,12 +192,12 @@ static void turn_off_inherited_hooks(void)
 
 static void record_child(void)
 {
-    long fd = session.lobby && lifeline_is_held(&session.lobby->lifeline) ? open_channel() : -1;
+    long fd = session.offer_page && alive_flag_is_held(&session.offer_page->alive_flag) ? open_channel() : -1;
     if (fd < 0)
         return;
     /* The slots are still hooked from the parent. The child's other threads wait for the lock, so they miss nothing. */
     bindings_route(recording_hooks);
-    offer_channel(session.lobby, fd);
+    offer_channel(session.offer_page, fd);
     modules_announce_again();
     if (adopt_settings() == 0)
         start_recording();
@@ -207,7 +207,7 @@ static void record_child(void)
 
 static void take_over_child(void)
 {
-    if (!session.lobby || session.forbids_channels || process_is_confined) {
+    if (!session.offer_page || session.forbids_channels || process_is_confined) {
         turn_off_inherited_hooks();
         return;
     }
@@ -251,7 +251,7 @@ long lifecycle_open(void)
     uint64_t signals = process_lock();
     if ((result = claim_process()) == 0) {
         release_channel();
-        release_lobby();
+        release_offer_page();
         result = open_channel();
     }
     process_unlock(signals);
@@ -277,8 +277,8 @@ long lifecycle_start(bool is_program_start)
     signals = process_lock();
     if (result == 0 && session.channel) {
         /* A second mapping of the channel's first page, which children inherit and keep. */
-        if (session.settings.children && !session.lobby)
-            session.lobby = pages_map_again(&session.channel->lobby, sizeof(struct lobby));
+        if (session.settings.children && !session.offer_page)
+            session.offer_page = pages_map_again(&session.channel->offer_page, sizeof(struct offer_page));
         start_recording();
     } else {
         release_channel();
@@ -309,18 +309,18 @@ long lifecycle_stop(void)
     signals = process_lock();
     if (id == session.id) {
         release_channel();
-        release_lobby();
+        release_offer_page();
     }
     process_unlock(signals);
     return 0;
 }
 
-void lifecycle_start_through(struct lobby *lobby)
+void lifecycle_start_through(struct offer_page *offer_page)
 {
-    long fd = lifeline_is_held(&lobby->lifeline) ? lifecycle_open() : -1;
-    session.lobby = lobby;
+    long fd = alive_flag_is_held(&offer_page->alive_flag) ? lifecycle_open() : -1;
+    session.offer_page = offer_page;
     if (fd >= 0)
-        offer_channel(lobby, fd);
+        offer_channel(offer_page, fd);
     if (fd < 0 || lifecycle_start(true) < 0 || !session.settings.children)
-        release_lobby();
+        release_offer_page();
 }

@@ -1,7 +1,7 @@
 /* Begins and ends a recording in the target: from the opening of a channel to its release. */
 #pragma once
 
-#include "track/channel.h"
+#include "track/channel/channel.h"
 
 /* These return a negative errno on failure. */
 
@@ -12,5 +12,5 @@ long lifecycle_open(void);
 long lifecycle_start(bool is_program_start);
 long lifecycle_stop(void);
 
-/* Before the program starts: opens a channel, offers it in the lobby, and starts if a recorder takes it. */
-void lifecycle_start_through(struct lobby *lobby);
+/* Before the program starts: opens a channel, offers it on the offer page, and starts if a recorder takes it. */
+void lifecycle_start_through(struct offer_page *offer_page);

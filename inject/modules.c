@@ -3,7 +3,7 @@
 #include "inject/api_link.h"
 #include "inject/bindings.h"
 #include "inject/session.h"
-#include "track/unwind.h"
+#include "track/target/unwind.h"
 
 #include <string.h>
 

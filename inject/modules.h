@@ -2,8 +2,8 @@
 #pragma once
 
 #include "inject/objects.h"
-#include "track/buffer.h"
-#include "track/module.h"
+#include "track/base/module.h"
+#include "track/target/buffer.h"
 
 extern _Atomic uint32_t unannounced_modules __attribute__((visibility("hidden")));
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "inject/libc.h"
-#include "track/system.h"
+#include "track/base/system.h"
 
 struct linked_object {
     const struct link_map *map;

@@ -1,7 +1,7 @@
 #include "inject/output.h"
 
-#include "track/fd_writer.h"
-#include "track/output_path.h"
+#include "track/format/fd_writer.h"
+#include "track/format/output_path.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -7,7 +7,7 @@
 #include "inject/session.h"
 #include "inject/symbol_copy.h"
 #include "inject/word_writer.h"
-#include "track/allocators.h"
+#include "track/base/allocators.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-static bool add_block(struct page_pool *pool, size_t piece_size)
+static bool add_block(struct library_pool *pool, size_t piece_size)
 {
     size_t total = 0;
     for (size_t i = 0; i < pool->block_count; i++)
@@ -19,7 +19,7 @@ static bool add_block(struct page_pool *pool, size_t piece_size)
     return true;
 }
 
-void *pool_take(struct page_pool *pool, size_t size)
+void *pool_take(struct library_pool *pool, size_t size)
 {
     bool has_room = pool->block_count && pool->used + size <= pool->blocks[pool->block_count - 1].size;
     if (!has_room && !add_block(pool, size))
@@ -28,7 +28,7 @@ void *pool_take(struct page_pool *pool, size_t size)
     return (void *)(pool->blocks[pool->block_count - 1].start + pool->used - size);
 }
 
-void pool_deinit(struct page_pool *pool)
+void pool_deinit(struct library_pool *pool)
 {
     size_t count = pool->block_count, used = whole_pages(pool->used);
     /* Emptied first, for a child that another thread forks meanwhile. */
@@ -37,7 +37,7 @@ void pool_deinit(struct page_pool *pool)
         pages_unmap((void *)(pool->blocks[count - 1].start + used), pool->blocks[count - 1].size - used);
 }
 
-void pool_describe(const struct page_pool *pool, struct own_range *ranges)
+void pool_describe(const struct library_pool *pool, struct own_range *ranges)
 {
     for (size_t i = 0; i < pool->block_count; i++)
         own_range_set(&ranges[i], (const void *)pool->blocks[i].start, pool->blocks[i].size, true);

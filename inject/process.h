@@ -1,7 +1,7 @@
 /* What the library knows of the process as a whole, and its one lock. */
 #pragma once
 
-#include "track/system.h"
+#include "track/base/system.h"
 
 enum process_phase {
     PROCESS_IS_NEW, /* A forked child that has not noticed yet, or a process that has just loaded the library. */

@@ -1,7 +1,7 @@
 /* The addresses of the live sampled blocks, so that only their frees are sent to the recorder. Takes no lock. */
 #pragma once
 
-#include "track/channel.h"
+#include "track/channel/channel.h"
 
 enum { SAMPLE_FILTER_BITS = 18 };
 

@@ -4,7 +4,7 @@
 #include "inject/filter.h"
 #include "inject/session.h"
 #include "inject/threads.h"
-#include "track/control.h"
+#include "track/channel/control.h"
 
 #include <linux/seccomp.h>
 #include <sys/prctl.h>

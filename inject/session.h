@@ -3,8 +3,8 @@
 
 #include "inject/pool.h"
 #include "inject/process.h"
-#include "track/buffer.h"
-#include "track/trace_format.h"
+#include "track/format/trace_format.h"
+#include "track/target/buffer.h"
 
 /* Which of the channel's ranges of own memory describes what. */
 enum own_range_index {
@@ -18,9 +18,9 @@ enum own_range_index {
 /* Guarded by process_lock(). */
 extern struct target_session {
     struct channel_writer *_Atomic writer;
-    struct channel *channel;          /* The writer's. */
-    struct channel_settings settings; /* A copy that only this library can write. */
-    struct lobby *_Atomic lobby;      /* Where children offer their channels, if they are recorded. */
+    struct channel *channel;               /* The writer's. */
+    struct channel_settings settings;      /* A copy that only this library can write. */
+    struct offer_page *_Atomic offer_page; /* Where children offer their channels, if they are recorded. */
     uint64_t id;
     uint32_t pid;
     _Atomic bool forbids_channels; /* A seccomp filter would not let a child open one. */

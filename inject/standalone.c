@@ -6,10 +6,10 @@
 #include "inject/output.h"
 #include "inject/session.h"
 #include "inject/threads.h"
-#include "track/journal.h"
-#include "track/lifeline.h"
-#include "track/raw_writer.h"
-#include "track/stream.h"
+#include "track/channel/alive_flag.h"
+#include "track/drain/drain.h"
+#include "track/drain/raw_writer.h"
+#include "track/drain/stream.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -31,9 +31,9 @@ struct lone_writer {
     _Atomic unsigned *thread_count; /* glibc's, or NULL. */
     struct channel *channel;        /* A mapping of its own, as the session may release its one at any time. */
     long start_result;
-    struct journal journal;
+    struct drain drain;
     struct raw_writer raw;
-    struct lifeline lifeline;
+    struct alive_flag alive_flag;
     char text[PATH_MAX];
 };
 
@@ -77,7 +77,7 @@ static const char *stat_field(int number)
 
 static void describe_own_memory(void)
 {
-    const struct merge *merge = &writer->journal.merge;
+    const struct merge *merge = &writer->drain.merge;
     struct own_memory *own = &writer->channel->own_memory;
     struct own_range *range = &own->ranges[OWN_WRITER];
     own_range_set(range++, writer, sizeof *writer, true);
@@ -91,7 +91,7 @@ static void describe_own_memory(void)
     own->other_bytes = bytes;
 }
 
-/* The journal opens an entry to measure the memory, so this is the moment to say which of it is the writer's. */
+/* The drain opens an entry to measure the memory, so this is the moment to say which of it is the writer's. */
 static int open_proc_entry(void *context, const char *name)
 {
     (void)context;
@@ -125,44 +125,43 @@ static bool begin_trace(void)
         if (!writer->text[i])
             writer->text[i] = ' ';
 
-    struct journal *journal = &writer->journal;
-    fd_writer_init(&journal->out, output_write, &writer->output);
-    stamp_clock_init(&journal->clock);
-    journal_begin(journal, &(struct journal_subject){.kind = TRACE_RAW,
-                                                     .pid = session.pid,
-                                                     .name = name,
-                                                     .command_line = writer->text,
-                                                     .attached = !writer->is_program_start,
-                                                     .open_proc_entry = open_proc_entry,
-                                                     .locate_module = locate_module});
+    struct drain *drain = &writer->drain;
+    fd_writer_init(&drain->out, output_write, &writer->output);
+    stamp_clock_init(&drain->clock);
+    drain_begin(drain, &(struct drain_subject){.kind = TRACE_RAW,
+                                               .pid = session.pid,
+                                               .name = name,
+                                               .command_line = writer->text,
+                                               .attached = !writer->is_program_start,
+                                               .open_proc_entry = open_proc_entry,
+                                               .locate_module = locate_module});
     long size = SYSCALL(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", writer->text, sizeof writer->text - 1);
     writer->text[size < 0 ? 0 : size] = '\0';
-    raw_writer_init(&writer->raw, &journal->out, &journal->clock, writer->text);
+    raw_writer_init(&writer->raw, &drain->out, &drain->clock, writer->text);
 
     writer->channel->settings = (struct channel_settings){
-        .depth = DEFAULT_DEPTH, .time_every_event = true, .use_cpu_counter = journal->clock.uses_cpu_counter};
-    return journal_connect(journal, writer->channel, &writer->raw.sink);
+        .depth = DEFAULT_DEPTH, .time_every_event = true, .use_cpu_counter = drain->clock.uses_cpu_counter};
+    return drain_connect(drain, writer->channel, &writer->raw.sink);
 }
 
 static void write_trace(void)
 {
-    struct journal *journal = &writer->journal;
-    for (uint64_t checked_tick = 0;
-         end_reason == END_STILL_RECORDING && !journal->out.error && !journal_step(journal);) {
-        if (journal->tick_ns != checked_tick && !journal->events_in_step && is_last_thread())
+    struct drain *drain = &writer->drain;
+    for (uint64_t checked_tick = 0; end_reason == END_STILL_RECORDING && !drain->out.error && !drain_step(drain);) {
+        if (drain->tick_ns != checked_tick && !drain->events_in_step && is_last_thread())
             end_reason = END_EXITED;
-        checked_tick = journal->tick_ns;
-        journal_rest(journal);
+        checked_tick = drain->tick_ns;
+        drain_rest(drain);
     }
     if (writer->is_called_off)
         return;
-    const char *failure = journal_stop(journal);
+    const char *failure = drain_stop(drain);
     if (writer->channel->has_forked)
-        journal_warn(journal, WARNING_CHILDREN, "forked children are not recorded by the library alone");
+        drain_warn(drain, WARNING_CHILDREN, "forked children are not recorded by the library alone");
     if (channel_warning(writer->channel))
-        journal_warn(journal, WARNING_ALLOCATOR, channel_warning(writer->channel));
-    journal_end(journal, failure ? END_CUT : end_reason, failure);
-    write_error = journal->out.error ? journal->out.error : failure ? EIO : 0;
+        drain_warn(drain, WARNING_ALLOCATOR, channel_warning(writer->channel));
+    drain_end(drain, failure ? END_CUT : end_reason, failure);
+    write_error = drain->out.error ? drain->out.error : failure ? EIO : 0;
 }
 
 static void *run_writer(void *unused)
@@ -178,13 +177,13 @@ static void *run_writer(void *unused)
         writer->is_isolated = output_isolate(&writer->output);
     }
     if (begin_trace()) {
-        lifeline_hold(&writer->lifeline, &writer->channel->lifeline);
+        alive_flag_hold(&writer->alive_flag, &writer->channel->alive_flag);
         writer->channel->state = CHANNEL_ON;
         enter_phase(RUNNING);
         write_trace();
-        lifeline_release(&writer->lifeline);
+        alive_flag_release(&writer->alive_flag);
     }
-    journal_deinit(&writer->journal);
+    drain_deinit(&writer->drain);
     output_close(&writer->output);
     /* If the count was 0, another thread is in exit(). An extra one keeps this thread from calling that too. */
     if (writer->thread_count && (*writer->thread_count)++ == 0)

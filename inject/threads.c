@@ -18,7 +18,7 @@ static struct thread_state ignored_thread = {.is_busy = true};
 static struct thread_state *_Atomic threads;
 static struct thread_state *last_tried;
 static uint32_t thread_count;
-static struct page_pool states, unwinders;
+static struct library_pool states, unwinders;
 
 void thread_ignore_self(void)
 {

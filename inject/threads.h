@@ -2,9 +2,9 @@
 #pragma once
 
 #include "inject/process.h"
-#include "track/buffer.h"
-#include "track/sampler.h"
-#include "track/unwind.h"
+#include "track/base/sampler.h"
+#include "track/target/buffer.h"
+#include "track/target/unwind.h"
 
 struct thread_state {
     _Alignas(2 * CACHE_LINE) _Atomic bool is_busy;

@@ -28,7 +28,7 @@ void result_deinit(struct result *result)
 }
 
 /* The work of adding one analysis. */
-struct harvest {
+struct result_builder {
     struct result *result;
     const struct analysis *analysis;
     size_t last_busy_bucket;
@@ -36,14 +36,14 @@ struct harvest {
     ARRAY(uint32_t) suppressions; /* The result's number for each pattern. */
 };
 
-static void add_suppression(struct harvest *harvest, uint32_t pattern, bool is_from_trace)
+static void add_suppression(struct result_builder *builder, uint32_t pattern, bool is_from_trace)
 {
-    struct result *result = harvest->result;
+    struct result *result = builder->result;
     uint32_t number;
     if (index_add(&result->suppression_index, pattern, &number))
         ARRAY_PUSH(&result->suppressions, (struct suppression){.pattern = pattern, .is_from_trace = is_from_trace});
-    pattern_set_add(&harvest->patterns, catalog_string(result->catalog, pattern));
-    ARRAY_PUSH(&harvest->suppressions, number);
+    pattern_set_add(&builder->patterns, catalog_string(result->catalog, pattern));
+    ARRAY_PUSH(&builder->suppressions, number);
 }
 
 static bool is_young(const struct analysis *analysis, const struct point *cohort)
@@ -118,9 +118,9 @@ static void copy_series(const struct analysis *analysis, const struct tally_extr
 }
 
 /* The sites of a stack are listed as (stack << 32 | site). */
-static enum trend judge_stack(const struct harvest *harvest, const uint64_t *sites, size_t count, double *rate)
+static enum trend judge_stack(const struct result_builder *builder, const uint64_t *sites, size_t count, double *rate)
 {
-    const struct analysis *analysis = harvest->analysis;
+    const struct analysis *analysis = builder->analysis;
     /* Most stacks hold nothing, and need no history. */
     if (count == 1 && analysis->tallies.items[(uint32_t)sites[0]].live == 0) {
         *rate = 0;
@@ -138,21 +138,21 @@ static enum trend judge_stack(const struct harvest *harvest, const uint64_t *sit
         bytes += tally->bytes;
     }
     history.block_size = allocations ? bytes / allocations : 0;
-    return trend_judge(&history, &analysis->timeline, harvest->last_busy_bucket, rate);
+    return trend_judge(&history, &analysis->timeline, builder->last_busy_bucket, rate);
 }
 
-static void add_stack(struct harvest *harvest, const uint64_t *sites, size_t count)
+static void add_stack(struct result_builder *builder, const uint64_t *sites, size_t count)
 {
-    struct result *result = harvest->result;
-    const struct analysis *analysis = harvest->analysis;
+    struct result *result = builder->result;
+    const struct analysis *analysis = builder->analysis;
     uint32_t stack = (uint32_t)(sites[0] >> 32), number;
     bool is_listed = index_find(&result->stack_index, stack, &number);
     struct stack_entry new_entry = {.stack = stack}, *entry = is_listed ? &result->stacks.items[number] : &new_entry;
     size_t pattern;
-    bool is_suppressed = pattern_set_match(&harvest->patterns, result->catalog, stack, &pattern);
+    bool is_suppressed = pattern_set_match(&builder->patterns, result->catalog, stack, &pattern);
     entry->is_suppressed |= is_suppressed;
     double rate;
-    enum trend trend = judge_stack(harvest, sites, count, &rate);
+    enum trend trend = judge_stack(builder, sites, count, &rate);
     double live = 0;
     for (size_t i = 0; i < count; i++)
         live += (double)analysis->tallies.items[(uint32_t)sites[i]].live;
@@ -167,7 +167,7 @@ static void add_stack(struct harvest *harvest, const uint64_t *sites, size_t cou
         }
         result->recorded_growth += figures.of[METRIC_GROWTH];
         if (is_suppressed)
-            suppress(&result->suppressions.items[harvest->suppressions.items[pattern]], &figures);
+            suppress(&result->suppressions.items[builder->suppressions.items[pattern]], &figures);
         if (index_add(&result->thread_index, site->thread, &number))
             ARRAY_PUSH(&result->threads, (struct thread_entry){.name = site->thread});
         figures_add(&result->threads.items[number].figures, &figures);
@@ -185,15 +185,15 @@ static void add_stack(struct harvest *harvest, const uint64_t *sites, size_t cou
     }
 }
 
-static void add_spans(struct harvest *harvest)
+static void add_spans(struct result_builder *builder)
 {
-    const struct analysis *analysis = harvest->analysis;
-    struct result *result = harvest->result;
+    const struct analysis *analysis = builder->analysis;
+    struct result *result = builder->result;
     result->spans.has_overflowed |= analysis->spans.has_overflowed;
     for (size_t i = 0, pattern; i < analysis->spans.list.count; i++) {
         struct span span = analysis->spans.list.items[i];
         span.owner = analysis->trace->sites.items[span.owner].stack;
-        if (pattern_set_match(&harvest->patterns, result->catalog, span.owner, &pattern))
+        if (pattern_set_match(&builder->patterns, result->catalog, span.owner, &pattern))
             span.frees = span.bytes = 0;
         spans_add(&result->spans, span, analysis->timeline.bucket_ms);
     }
@@ -215,12 +215,12 @@ static void add_stacks(struct result *result, const struct analysis *analysis)
 {
     const struct analysis_options *options = &analysis->options;
     const struct trace *trace = analysis->trace;
-    struct harvest harvest = {
+    struct result_builder builder = {
         .result = result, .analysis = analysis, .last_busy_bucket = trend_last_busy_bucket(&analysis->timeline)};
     for (size_t i = 0; i < options->suppressions.count; i++)
-        add_suppression(&harvest, catalog_add_string(result->catalog, options->suppressions.items[i]), false);
+        add_suppression(&builder, catalog_add_string(result->catalog, options->suppressions.items[i]), false);
     for (size_t i = 0; i < trace->suppressions.count && !options->ignore_trace_suppressions; i++)
-        add_suppression(&harvest, trace->suppressions.items[i], true);
+        add_suppression(&builder, trace->suppressions.items[i], true);
 
     ARRAY(uint64_t) sites = {0};
     for (size_t i = 0; i < analysis->tallies.count && analysis->window.has_opened; i++) {
@@ -233,12 +233,12 @@ static void add_stacks(struct result *result, const struct analysis *analysis)
     for (size_t first = 0, end = 0; first < sites.count; first = end) {
         while (end < sites.count && sites.items[end] >> 32 == sites.items[first] >> 32)
             end++;
-        add_stack(&harvest, sites.items + first, end - first);
+        add_stack(&builder, sites.items + first, end - first);
     }
-    add_spans(&harvest);
+    add_spans(&builder);
     free(sites.items);
-    free(harvest.suppressions.items);
-    pattern_set_deinit(&harvest.patterns);
+    free(builder.suppressions.items);
+    pattern_set_deinit(&builder.patterns);
 }
 
 static void add_recording(struct result *result, const struct analysis *analysis, const char *path)

@@ -1,7 +1,7 @@
 #include "attach/base/text.h"
 
 #include "attach/base/memory.h"
-#include "track/utf8.h"
+#include "track/base/utf8.h"
 
 #include <stdbool.h>
 #include <stdlib.h>

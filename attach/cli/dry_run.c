@@ -6,7 +6,7 @@
 #include "attach/ptrace/injection.h"
 #include "attach/ptrace/libc.h"
 #include "attach/ptrace/survey.h"
-#include "track/call.h"
+#include "track/format/call.h"
 
 #include <fcntl.h>
 #include <stdarg.h>

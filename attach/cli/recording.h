@@ -2,8 +2,8 @@
 #pragma once
 
 #include "attach/cli/commands.h"
+#include "attach/record/common/options.h"
 #include "attach/record/control/reply.h"
-#include "attach/record/options.h"
 
 struct injection_options injection_options_from(const struct arguments *arguments);
 

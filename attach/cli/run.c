@@ -3,7 +3,7 @@
 #include "attach/cli/recording.h"
 #include "attach/record/launch.h"
 #include "attach/record/recorder.h"
-#include "track/lifeline.h"
+#include "track/channel/alive_flag.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -78,7 +78,7 @@ static int supervise(struct recorder *recorder, struct launch *launch, const str
 {
     const char *program = arguments->program[0];
     const char *name = strrchr(program, '/') ? strrchr(program, '/') + 1 : program;
-    bool runs = recorder_await(recorder, launch->pid, name, launch->lobby_file);
+    bool runs = recorder_await(recorder, launch->pid, name, launch->offer_file);
     int exec_error = launch_release(launch, runs), signals = signalfd(-1, relayed, SFD_CLOEXEC), wait_status = 0;
     while (!recorder_is_over(recorder) || !has_ended(launch->pid)) {
         if (has_ended(launch->pid))
@@ -92,7 +92,7 @@ static int supervise(struct recorder *recorder, struct launch *launch, const str
         return exec_error == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE;
     }
     bool has_trace = print_outcome(recorder);
-    if (arguments->children && lifeline_has_mappings(launch->lobby_file)) {
+    if (arguments->children && alive_flag_has_mappings(launch->offer_file)) {
         print_message("warning: descendants have outlived %s, and recording has ended with it", program);
         print_message("keep a daemon in the foreground, or attach to it with --children once it runs");
     }

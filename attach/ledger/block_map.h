@@ -5,7 +5,7 @@
 #pragma once
 
 #include "attach/ledger/page_pool.h"
-#include "track/table.h"
+#include "track/base/table.h"
 
 enum {
     RANGE_BITS = 20,

@@ -1,6 +1,6 @@
 #include "attach/ledger/page_pool.h"
 
-#include "track/table.h"
+#include "track/base/table.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

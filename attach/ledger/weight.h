@@ -1,7 +1,7 @@
 /* What one sampled block stands for, and how unsure that is. */
 #pragma once
 
-#include "track/sampler.h"
+#include "track/base/sampler.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 #include "attach/process/glibc_arenas.h"
 
 #include "attach/process/program.h"
-#include "track/memory_gauge.h"
+#include "track/drain/memory_gauge.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

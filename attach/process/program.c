@@ -2,7 +2,7 @@
 
 #include "attach/process/libc.h"
 #include "attach/process/procfs.h"
-#include "track/control.h"
+#include "track/channel/control.h"
 
 #include <link.h>
 #include <stdlib.h>

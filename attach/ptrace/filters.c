@@ -3,7 +3,7 @@
 #include "attach/process/diagnosis.h"
 #include "attach/process/procfs.h"
 #include "attach/ptrace/libc.h"
-#include "track/control.h"
+#include "track/channel/control.h"
 
 #include <errno.h>
 #include <linux/capability.h>

@@ -4,7 +4,7 @@
 #include "attach/ptrace/borrow.h"
 #include "attach/ptrace/leftovers.h"
 #include "attach/ptrace/loader.h"
-#include "track/control.h"
+#include "track/channel/control.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "attach/ptrace/leftovers.h"
 
 #include "attach/process/procfs.h"
-#include "track/control.h"
+#include "track/channel/control.h"
 
 #include <fcntl.h>
 #include <stdio.h>

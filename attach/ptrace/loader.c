@@ -2,7 +2,7 @@
 
 #include "attach/base/clock.h"
 #include "attach/ptrace/fork_gate.h"
-#include "track/control.h"
+#include "track/channel/control.h"
 
 #include <bsd/stdlib.h>
 #include <errno.h>

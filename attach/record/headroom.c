@@ -1,7 +1,7 @@
 #include "attach/record/headroom.h"
 
 #include "attach/base/memory.h"
-#include "track/system.h"
+#include "track/base/system.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "attach/record/launch.h"
 
 #include "attach/base/index.h"
-#include "track/control.h"
+#include "track/channel/control.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -60,12 +60,12 @@ static char *library_in_cache(const struct injection_options *image)
     return path;
 }
 
-static _Noreturn void be_child(char **program, const char *library, const char *lobby, bool children, int gate)
+static _Noreturn void be_child(char **program, const char *library, const char *offer_page, bool children, int gate)
 {
     const char *preload = getenv("LD_PRELOAD");
     if (!children)
         setenv(RESTORE_VARIABLE, preload ? xasprintf("LD_PRELOAD=%s", preload) : "", true);
-    setenv(LOBBY_VARIABLE, lobby, true);
+    setenv(OFFER_PAGE_VARIABLE, offer_page, true);
     /* Last, as a sanitizer's runtime insists on being first. The order does not matter to us. */
     setenv("LD_PRELOAD", preload && *preload ? xasprintf("%s:%s", preload, library) : library, true);
     char go;
@@ -81,17 +81,17 @@ bool launch_prepare(struct launch *launch, char **program, const struct recordin
                     const sigset_t *mask, struct error *error)
 {
     int gate[2];
-    char *library = options->settings.children ? library_in_cache(&options->injection) : NULL, *lobby = NULL;
+    char *library = options->settings.children ? library_in_cache(&options->injection) : NULL, *offer_page = NULL;
     library = library ? library : library_in_memory(&options->injection);
-    launch->lobby_file = memfd_create(LOBBY_MEMFD_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    bool is_ready = library && ftruncate(launch->lobby_file, sizeof(struct lobby)) == 0 &&
-                    fcntl(launch->lobby_file, F_ADD_SEALS, F_SEAL_SHRINK) == 0 &&
-                    (lobby = path_of_descriptor(launch->lobby_file)) &&
+    launch->offer_file = memfd_create(OFFER_PAGE_MEMFD_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    bool is_ready = library && ftruncate(launch->offer_file, sizeof(struct offer_page)) == 0 &&
+                    fcntl(launch->offer_file, F_ADD_SEALS, F_SEAL_SHRINK) == 0 &&
+                    (offer_page = path_of_descriptor(launch->offer_file)) &&
                     socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gate) == 0 && (launch->pid = fork()) >= 0;
     if (is_ready && launch->pid == 0) {
         close(gate[0]);
         sigprocmask(SIG_SETMASK, mask, NULL);
-        be_child(program, library, lobby, options->settings.children, gate[1]);
+        be_child(program, library, offer_page, options->settings.children, gate[1]);
     }
     if (is_ready) {
         close(gate[1]);
@@ -100,7 +100,7 @@ bool launch_prepare(struct launch *launch, char **program, const struct recordin
         error_set(error, "cannot start %s: %m", program[0]);
     }
     free(library);
-    free(lobby);
+    free(offer_page);
     return is_ready;
 }
 

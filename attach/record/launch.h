@@ -1,13 +1,13 @@
 /* Starts a program with the library preloaded, as our child. */
 #pragma once
 
-#include "attach/record/options.h"
+#include "attach/record/common/options.h"
 
 #include <signal.h>
 
 struct launch {
     pid_t pid;
-    int lobby_file;
+    int offer_file;
     int gate; /* A socket to the child, which waits at it. */
 };
 

@@ -2,9 +2,9 @@
 
 #include "attach/base/clock.h"
 #include "attach/process/procfs.h"
+#include "attach/record/common/messages.h"
 #include "attach/record/control/saved_reply.h"
 #include "attach/record/headroom.h"
-#include "attach/record/messages.h"
 #include "attach/record/requests.h"
 
 #include <fcntl.h>
@@ -27,7 +27,7 @@ struct recorder {
     struct session_context context;
     int offers; /* The pipe's reading end. */
     ARRAY(struct process_tree *) trees;
-    _Atomic uint32_t verdict;
+    _Atomic uint32_t start_decision;
     request_list requests;
     enum recorder_phase { RECORDER_STARTING, RECORDER_RECORDING } phase;
     bool has_work; /* The next step must not wait. */
@@ -86,7 +86,7 @@ struct recorder *recorder_create(const struct recording_options *options, struct
         return NULL;
     }
     struct recorder *recorder = xcalloc(1, sizeof *recorder);
-    recorder->verdict = VERDICT_GO_ON;
+    recorder->start_decision = START_APPROVED;
     recorder->has_work = true;
     recorder->watched = watched;
     recorder->offers = offers[0];
@@ -95,7 +95,7 @@ struct recorder *recorder_create(const struct recording_options *options, struct
         .options = options,
         .symbols = symbol_cache_create(options->debug_dirs, options->debug_dir_count),
         .queue_size = MIN(MAX_QUEUE_SIZE, recorder->max_memory / 4),
-        .verdict = &recorder->verdict,
+        .start_decision = &recorder->start_decision,
         .offers = offers[1],
         .changes = changes,
     };
@@ -122,7 +122,7 @@ void recorder_attach(struct recorder *recorder, const pid_t *pids, size_t count)
         ARRAY_PUSH(&recorder->trees, tree_prepare(&recorder->context, pids[i]));
         are_ready &= recorder->trees.items[i]->phase != TREE_FAILED;
     }
-    recorder->verdict = count > 1 ? VERDICT_PENDING : VERDICT_GO_ON;
+    recorder->start_decision = count > 1 ? START_PENDING : START_APPROVED;
     for (size_t i = 0; are_ready && i < count; i++)
         tree_attach(recorder->trees.items[i]);
 }
@@ -149,7 +149,7 @@ void recorder_stop(struct recorder *recorder)
 }
 
 /* Of several named processes, either all are recorded or none is. */
-static void reach_verdict(struct recorder *recorder)
+static void decide_on_start(struct recorder *recorder)
 {
     bool has_failure = false, are_live = true;
     for (size_t i = 0; i < recorder->trees.count; i++) {
@@ -157,15 +157,15 @@ static void reach_verdict(struct recorder *recorder)
         are_live &= recorder->trees.items[i]->phase != TREE_CONNECTING;
     }
     if (has_failure) {
-        recorder->verdict = VERDICT_CALLED_OFF;
+        recorder->start_decision = START_CALLED_OFF;
         reply_worsen(&recorder->start_reply, RESULT_FAILED);
         recorder_stop(recorder);
-    } else if (are_live && recorder->verdict == VERDICT_PENDING) {
-        recorder->verdict = VERDICT_GO_ON;
+    } else if (are_live && recorder->start_decision == START_PENDING) {
+        recorder->start_decision = START_APPROVED;
     } else {
         return;
     }
-    futex_wake(&recorder->verdict, INT32_MAX);
+    futex_wake(&recorder->start_decision, INT32_MAX);
 }
 
 /* What a --detach finds if we are killed. Our own end replaces it. */
@@ -187,9 +187,9 @@ static void finish_starting(struct recorder *recorder)
             return;
     for (size_t i = 0; i < recorder->trees.count; i++) {
         const struct process_tree *tree = recorder->trees.items[i];
-        if (recorder->verdict == VERDICT_GO_ON || tree->phase == TREE_FAILED)
+        if (recorder->start_decision == START_APPROVED || tree->phase == TREE_FAILED)
             reply_append(&recorder->start_reply, &tree->start_reply);
-        if (recorder->verdict == VERDICT_GO_ON && tree->phase == TREE_RECORDING)
+        if (recorder->start_decision == START_APPROVED && tree->phase == TREE_RECORDING)
             save_reply_for_kill(tree);
     }
     if (recorder->context.options->duration)
@@ -201,7 +201,7 @@ static void remove_tree(struct recorder *recorder, size_t index)
 {
     struct process_tree **trees = recorder->trees.items, *tree = trees[index];
     /* In this order, a --detach finds the recorder or its saved reply. */
-    if (tree->counts.traces && recorder->verdict == VERDICT_GO_ON)
+    if (tree->counts.traces && recorder->start_decision == START_APPROVED)
         saved_reply_write(tree->pid, tree->start_time, &tree->end_reply);
     close(tree->control_socket);
     tree->control_socket = -1;
@@ -309,7 +309,7 @@ bool recorder_step(struct recorder *recorder, int fd)
     bool is_ready = !recorder->has_work && wait_and_serve(recorder, fd);
     check_limits(recorder);
     recorder->has_work = update_trees(recorder);
-    reach_verdict(recorder);
+    decide_on_start(recorder);
     if (recorder->phase == RECORDER_STARTING)
         finish_starting(recorder);
     for (size_t i = recorder->trees.count; i-- > 0;)

@@ -1,9 +1,9 @@
 /* The process that records: its trees of sessions, the commands that come to it, and its limits. */
 #pragma once
 
+#include "attach/record/common/options.h"
+#include "attach/record/common/progress.h"
 #include "attach/record/control/reply.h"
-#include "attach/record/live_trace.h"
-#include "attach/record/options.h"
 
 /* Block the signals that you want to handle first, since this starts threads. */
 struct recorder *recorder_create(const struct recording_options *options, struct error *error);

@@ -1,8 +1,8 @@
 #include "attach/record/requests.h"
 
+#include "attach/record/common/messages.h"
 #include "attach/record/control/saved_reply.h"
 #include "attach/record/control/socket.h"
-#include "attach/record/messages.h"
 
 #include <stdlib.h>
 #include <unistd.h>

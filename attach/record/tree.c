@@ -3,10 +3,10 @@
 #include "attach/base/clock.h"
 #include "attach/base/remark.h"
 #include "attach/process/procfs.h"
-#include "attach/record/channel_file.h"
+#include "attach/record/common/channel_file.h"
+#include "attach/record/common/messages.h"
 #include "attach/record/control/socket.h"
 #include "attach/record/headroom.h"
-#include "attach/record/messages.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -295,7 +295,9 @@ static void close_when_ready(struct process_tree *tree, struct tree_member *memb
 static void report_trace(struct process_tree *tree, const struct tree_member *member, const struct process *process,
                          const struct session_outcome *outcome)
 {
-    enum result result = !outcome->is_restored ? RESULT_FAILED : outcome->is_whole ? RESULT_DONE : RESULT_INCOMPLETE;
+    enum reply_result result = !outcome->is_restored ? RESULT_FAILED
+                               : outcome->is_whole   ? RESULT_DONE
+                                                     : RESULT_INCOMPLETE;
     reply_worsen(&tree->end_reply, result);
     if (++tree->counts.traces > MAX_REPORTED && !member->is_named &&
         (result == RESULT_DONE || ++tree->counts.problems > MAX_REPORTED))
@@ -318,7 +320,7 @@ static void remove_member(struct process_tree *tree, size_t index)
         report_trace(tree, &member, &process, &outcome);
     } else if (member.is_named) {
         tree->phase = TREE_FAILED;
-        if (*tree->context->verdict != VERDICT_CALLED_OFF)
+        if (*tree->context->start_decision != START_CALLED_OFF)
             fputs(outcome.remarks, tree->start_reply.remarks);
     } else if (goes_on && state != PROCESS_EXECED) {
         tree->discovery.missed_count++;
@@ -341,7 +343,7 @@ static void advance_phase(struct process_tree *tree)
     if (tree->phase == TREE_CONNECTING && is_idle && tree->is_asked_to_stop) {
         tree->phase = TREE_ENDED;
     } else if (tree->phase == TREE_ADDING_CHILDREN) {
-        if (!count_starting(tree, SIZE_MAX) && *tree->context->verdict != VERDICT_PENDING)
+        if (!count_starting(tree, SIZE_MAX) && *tree->context->start_decision != START_PENDING)
             tree->phase = TREE_RECORDING;
     } else if (tree->phase == TREE_RECORDING && is_idle &&
                !(follows_children(tree) && discovery_expects_more(&tree->discovery))) {

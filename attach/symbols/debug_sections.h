@@ -5,7 +5,7 @@
 #pragma once
 
 #include "attach/symbols/elf_file.h"
-#include "track/dwarf_cursor.h"
+#include "track/base/dwarf_cursor.h"
 
 #include <elfutils/libdw.h>
 

@@ -2,7 +2,7 @@
  * discarded, which start at address 0, with those of the real code at the same low addresses. */
 #pragma once
 
-#include "track/dwarf_cursor.h"
+#include "track/base/dwarf_cursor.h"
 
 struct line_row {
     uint64_t address, file, line;

@@ -2,7 +2,7 @@
 
 #include "attach/base/text.h"
 #include "attach/output/terminal.h"
-#include "track/utf8.h"
+#include "track/base/utf8.h"
 
 #include <curses.h>
 #include <inttypes.h>

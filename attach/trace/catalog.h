@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attach/base/index.h"
-#include "track/trace_format.h"
+#include "track/format/trace_format.h"
 
 /* String, address and node number 0 mean none. */
 struct trace_frame {

@@ -3,7 +3,7 @@
 
 #include "attach/ledger/weight.h"
 #include "attach/trace/catalog.h"
-#include "track/call.h"
+#include "track/format/call.h"
 
 /* No block or live total is larger, and no sum is larger than TRACE_MAX_TOTAL. */
 #define TRACE_MAX_BYTES ((INT64_C(1) << 55) - 1)

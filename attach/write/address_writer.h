@@ -2,8 +2,8 @@
 #pragma once
 
 #include "attach/symbols/symbols.h"
-#include "track/fd_writer.h"
-#include "track/module.h"
+#include "track/base/module.h"
+#include "track/format/fd_writer.h"
 
 /* Never changes once it is made. */
 struct located_module {

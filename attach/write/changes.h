@@ -3,8 +3,8 @@
 
 #include "attach/base/memory.h"
 #include "attach/ledger/weight.h"
-#include "track/table.h"
-#include "track/trace_lines.h"
+#include "track/base/table.h"
+#include "track/format/trace_lines.h"
 
 /* What happened to a set of blocks. */
 struct block_sums {

@@ -1,6 +1,6 @@
 #include "attach/write/compressor.h"
 
-#include "track/fd_writer.h"
+#include "track/format/fd_writer.h"
 
 enum {
     /* With this much text waiting, compression is as quick as it can be, until little is left. */

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "attach/write/kinds.h"
-#include "track/trace_format.h"
+#include "track/format/trace_format.h"
 
 enum { MAX_HELD_LINES = 1 << 17 };
 

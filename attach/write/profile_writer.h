@@ -3,7 +3,7 @@
 
 #include "attach/write/heap_snapshot.h"
 #include "attach/write/trace_output.h"
-#include "track/sink.h"
+#include "track/drain/sink.h"
 
 struct profile_settings {
     bool is_summary;

@@ -1,7 +1,7 @@
 #include "attach/write/thread_slots.h"
 
 #include "attach/base/index.h"
-#include "track/trace_lines.h"
+#include "track/format/trace_lines.h"
 
 #include <stdlib.h>
 

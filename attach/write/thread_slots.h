@@ -2,8 +2,8 @@
 #pragma once
 
 #include "attach/ledger/ledger.h"
-#include "track/channel.h"
-#include "track/fd_writer.h"
+#include "track/channel/channel.h"
+#include "track/format/fd_writer.h"
 
 struct recorded_thread {
     struct ledger_thread in_ledger;

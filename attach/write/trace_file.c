@@ -2,7 +2,7 @@
 
 #include "attach/base/clock.h"
 #include "attach/base/memory.h"
-#include "track/output_path.h"
+#include "track/format/output_path.h"
 
 #include <ctype.h>
 #include <errno.h>

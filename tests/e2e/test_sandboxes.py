@@ -116,7 +116,7 @@ def test_the_library_makes_only_the_calls_that_are_listed(spawn):
             "--as=8000000000", "--data=8000000000", "strace", "-Afko", "calls",
             *program, input="\n", env={"PATH": "/usr/bin:/bin", "LD_PRELOAD": str(allocator)}, status=(0, 4))
     calls = re.findall(r"^\d+ +(?:<\.\.\. )?(\w+)(.*)\n > \S*libheapattach", Path("calls").read_text(), re.MULTILINE)
-    # The constructor's way to the lobby comes on top.
+    # The constructor's way to the offer page comes on top.
     allowed = {*listed("RECORDING_SYSCALLS"), *listed("OPENING_SYSCALLS"), "SYS_readlinkat", "SYS_openat", "SYS_read"}
     made = {f"SYS_{name}" for name, _ in calls}
     assert {"SYS_memfd_create", "SYS_mprotect", "SYS_mremap"} <= made <= allowed

@@ -49,11 +49,11 @@ def test_every_finished_call_is_there_however_the_program_ends(spawn, mode, reas
     assert process.finish() == status
 
 
-@pytest.mark.parametrize("part, byte", [("all", 0), ("all", 255), ("all", 3), ("lifeline", 0), ("chunk_in_use", 255),
+@pytest.mark.parametrize("part, byte", [("all", 0), ("all", 255), ("all", 3), ("alive_flag", 0), ("chunk_in_use", 255),
                                         ("slots", 1), ("state", 0)])
 def test_scribbling_over_the_shared_memory_never_gives_a_wrong_figure(spawn, part, byte):
     process = start(spawn, target("life.c"), "scribble", part, byte)
-    with recording(process, status=4 if part in ("all", "lifeline", "state") else (0, 4)):
+    with recording(process, status=4 if part in ("all", "alive_flag", "state") else (0, 4)):
         work(process)
     report = report_json(TRACE)
     # The other parts can be written again before anyone has looked at them.

@@ -1,5 +1,5 @@
 /* Reads any bytes as a module that begins with its unwind tables, and asks for the rules of its first addresses. */
-#include "track/cfi.h"
+#include "track/target/cfi.h"
 
 #include <stdlib.h>
 

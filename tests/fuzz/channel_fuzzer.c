@@ -5,9 +5,9 @@
 #include "attach/base/memory.h"
 #include "attach/write/profile_writer.h"
 #include "tests/fuzz/read_back.h"
-#include "track/buffer.h"
-#include "track/journal.h"
-#include "track/raw_writer.h"
+#include "track/drain/drain.h"
+#include "track/drain/raw_writer.h"
+#include "track/target/buffer.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -29,7 +29,7 @@ static uint64_t take_number(char **script)
     return strtoull(*script, script, 16);
 }
 
-static const char *play(char *script, struct journal *journal, struct channel *channel)
+static const char *play(char *script, struct drain *drain, struct channel *channel)
 {
     struct buffer buffers[THREADS], *buffer = buffers;
     struct channel_writer writer = {.chunks.channel = channel};
@@ -53,12 +53,12 @@ static const char *play(char *script, struct journal *journal, struct channel *c
         } else if (letter == 'X') {
             ((uint64_t *)&channel->magic)[number % PAGE_BYTES] = take_number(&script);
         } else if (letter == 'M') {
-            journal_mark(journal, "mark");
+            drain_mark(drain, "mark");
         } else if (letter == 'S') {
-            failure = journal_step(journal);
+            failure = drain_step(drain);
         }
     }
-    const char *last_failure = journal_stop(journal);
+    const char *last_failure = drain_stop(drain);
     chunk_map_deinit(&writer.chunks);
     return failure ? failure : last_failure;
 }
@@ -89,31 +89,31 @@ static void record(char *script, enum trace_kind kind, uint64_t sample_interval,
     close(file);
     channel->magic = CHANNEL_MAGIC;
     channel->state = CHANNEL_ON;
-    channel->lifeline = 1;
+    channel->alive_flag = 1;
     struct trace_output *output = trace_output_create(&(struct trace_file){.path = "-", .fd = fd},
                                                       (struct trace_output_limits){UINT64_MAX, 1 << 20});
-    struct journal *journal = xcalloc(1, sizeof *journal);
-    fd_writer_init(&journal->out, trace_output_deliver, output);
-    stamp_clock_init(&journal->clock);
-    journal_begin(journal, &(struct journal_subject){kind, 1, "fuzz", "fuzz", true, sample_interval, open_nothing,
-                                                     keep_path, NULL, NULL, NULL});
+    struct drain *drain = xcalloc(1, sizeof *drain);
+    fd_writer_init(&drain->out, trace_output_deliver, output);
+    stamp_clock_init(&drain->clock);
+    drain_begin(drain, &(struct drain_subject){kind, 1, "fuzz", "fuzz", true, sample_interval, open_nothing, keep_path,
+                                               NULL, NULL, NULL});
     struct raw_writer *raw = xcalloc(1, sizeof *raw);
     struct profile_writer *profile = profile_writer_create(
-        &journal->out, output, (struct profile_settings){kind == TRACE_SUMMARY, sample_interval, no_module, NULL});
+        &drain->out, output, (struct profile_settings){kind == TRACE_SUMMARY, sample_interval, no_module, NULL});
     if (kind == TRACE_RAW)
-        raw_writer_init(raw, &journal->out, &journal->clock, "/fuzz");
-    if (!journal_connect(journal, channel, kind == TRACE_RAW ? &raw->sink : profile_writer_sink(profile)))
+        raw_writer_init(raw, &drain->out, &drain->clock, "/fuzz");
+    if (!drain_connect(drain, channel, kind == TRACE_RAW ? &raw->sink : profile_writer_sink(profile)))
         abort();
-    fd_writer_flush(&journal->out);
+    fd_writer_flush(&drain->out);
 
-    const char *failure = play(script, journal, channel);
-    journal_end(journal, failure ? END_CUT : END_DETACHED, failure);
+    const char *failure = play(script, drain, channel);
+    drain_end(drain, failure ? END_CUT : END_DETACHED, failure);
     trace_output_finish(output);
     trace_output_destroy(output);
     profile_writer_destroy(profile);
-    journal_deinit(journal);
+    drain_deinit(drain);
     free(raw);
-    free(journal);
+    free(drain);
     pages_unmap(channel, sizeof *channel);
 }
 

@@ -2,8 +2,8 @@
 #include "attach/base/memory.h"
 #include "attach/ledger/block_map.h"
 #include "tests/unit/unit.h"
-#include "track/call.h"
-#include "track/sampler.h"
+#include "track/base/sampler.h"
+#include "track/format/call.h"
 
 #include <stdlib.h>
 

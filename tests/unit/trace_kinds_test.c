@@ -1,5 +1,5 @@
 /* The same random events give the same figures and margins from a profile, a summary, a raw trace and a snapshot. */
-#include "attach/record/snapshot_result.h"
+#include "attach/record/session/snapshot_result.h"
 #include "tests/unit/written_trace.h"
 
 enum { SEEDS = 40, STEPS = 6000, SLOTS = 4, PLACES = 24, MAP_PAGES = 16 };

@@ -1,7 +1,7 @@
 /* The unwinder against the compiler's own, where the sanitizers can watch it. */
 #include "tests/targets/hooking/chains.h"
 #include "tests/unit/unit.h"
-#include "track/unwind.h"
+#include "track/target/unwind.h"
 
 #include <execinfo.h>
 #include <link.h>

@@ -4,7 +4,7 @@
 #include "attach/analysis/result.h"
 #include "attach/write/profile_writer.h"
 #include "tests/unit/unit.h"
-#include "track/raw_writer.h"
+#include "track/drain/raw_writer.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -3,7 +3,7 @@
 #include "attach/base/clock.h"
 #include "attach/process/procfs.h"
 #include "attach/ptrace/injection.h"
-#include "attach/record/channel_file.h"
+#include "attach/record/common/channel_file.h"
 
 #include <fcntl.h>
 #include <limits.h>

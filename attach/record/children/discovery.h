@@ -6,7 +6,7 @@
 
 #include "attach/process/process.h"
 #include "attach/record/children/offer_listener.h"
-#include "track/table.h"
+#include "track/base/table.h"
 
 typedef ARRAY(const struct process *) process_list;
 

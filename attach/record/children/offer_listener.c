@@ -2,8 +2,8 @@
 
 #include "attach/base/memory.h"
 #include "attach/base/thread.h"
-#include "track/channel.h"
-#include "track/lifeline.h"
+#include "track/channel/alive_flag.h"
+#include "track/channel/channel.h"
 
 #include <semaphore.h>
 #include <stdlib.h>
@@ -13,7 +13,7 @@ struct offer_listener {
     pthread_t thread;
     sem_t is_open;
     atomic_bool is_closing;
-    struct lobby *lobby;
+    struct offer_page *offer_page;
     int file, pipe;
     pid_t tree;
 };
@@ -21,27 +21,27 @@ struct offer_listener {
 static void *run(void *context)
 {
     struct offer_listener *listener = context;
-    struct lobby *lobby = listener->lobby;
-    struct lifeline lifeline;
-    lifeline_hold(&lifeline, &lobby->lifeline);
+    struct offer_page *offer_page = listener->offer_page;
+    struct alive_flag alive_flag;
+    alive_flag_hold(&alive_flag, &offer_page->alive_flag);
     sem_post(&listener->is_open);
-    for (uint32_t knocks = lobby->knocks; !listener->is_closing; knocks = lobby->knocks) {
-        for (size_t i = 0; i < LENGTH_OF(lobby->visitors); i++) {
-            uint64_t claim = lobby->visitors[i] ? atomic_exchange(&lobby->visitors[i], 0) : 0;
+    for (uint32_t offer_count = offer_page->offer_count; !listener->is_closing; offer_count = offer_page->offer_count) {
+        for (size_t i = 0; i < LENGTH_OF(offer_page->offers); i++) {
+            uint64_t claim = offer_page->offers[i] ? atomic_exchange(&offer_page->offers[i], 0) : 0;
             struct channel_offer offer = {listener->tree, (pid_t)(claim >> 32), (int)claim};
             /* A process whose offer finds no room in the pipe gives up, and is attached to later. */
             if (claim && write(listener->pipe, &offer, sizeof offer) < 0)
                 break;
         }
-        futex_wait(&lobby->knocks, knocks, NS_PER_SECOND);
+        futex_wait(&offer_page->offer_count, offer_count, NS_PER_SECOND);
     }
-    lifeline_release(&lifeline);
+    alive_flag_release(&alive_flag);
     return NULL;
 }
 
 static void release(struct offer_listener *listener)
 {
-    pages_unmap(listener->lobby, sizeof *listener->lobby);
+    pages_unmap(listener->offer_page, sizeof *listener->offer_page);
     close(listener->file);
     free(listener);
 }
@@ -49,12 +49,13 @@ static void release(struct offer_listener *listener)
 struct offer_listener *offer_listener_create(int file, int pipe, pid_t tree)
 {
     struct offer_listener *listener = xcalloc(1, sizeof *listener);
-    listener->lobby = pages_map_file(file, sizeof *listener->lobby);
+    listener->offer_page = pages_map_file(file, sizeof *listener->offer_page);
     listener->file = fcntl(file, F_DUPFD_CLOEXEC, 0);
     listener->pipe = pipe;
     listener->tree = tree;
     sem_init(&listener->is_open, 0, 0);
-    if (!listener->lobby || listener->file < 0 || thread_start(&listener->thread, THREAD_STACK, run, listener) != 0) {
+    if (!listener->offer_page || listener->file < 0 ||
+        thread_start(&listener->thread, THREAD_STACK, run, listener) != 0) {
         release(listener);
         return NULL;
     }
@@ -68,13 +69,13 @@ void offer_listener_destroy(struct offer_listener *listener)
     if (!listener)
         return;
     listener->is_closing = true;
-    listener->lobby->knocks++;
-    futex_wake(&listener->lobby->knocks, INT32_MAX);
+    listener->offer_page->offer_count++;
+    futex_wake(&listener->offer_page->offer_count, INT32_MAX);
     pthread_join(listener->thread, NULL);
     release(listener);
 }
 
 bool offer_listener_is_needed(const struct offer_listener *listener)
 {
-    return lifeline_has_mappings(listener->file);
+    return alive_flag_has_mappings(listener->file);
 }

@@ -20,7 +20,7 @@ void reply_deinit(struct reply *reply)
     free(reply->remarks_text);
 }
 
-void reply_worsen(struct reply *reply, enum result result)
+void reply_worsen(struct reply *reply, enum reply_result result)
 {
     reply->result = result > reply->result ? result : reply->result;
 }
@@ -55,7 +55,7 @@ bool reply_read(struct reply *reply, int fd)
     if (is_whole) {
         fputs(output, reply->output);
         fputs(remarks, reply->remarks);
-        reply_worsen(reply, (enum result)result);
+        reply_worsen(reply, (enum reply_result)result);
     }
     free(output);
     free(remarks);

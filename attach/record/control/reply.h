@@ -5,11 +5,11 @@
 #include <stdio.h>
 
 /* Worse ones are higher. */
-enum result { RESULT_DONE, RESULT_INCOMPLETE, RESULT_FAILED };
+enum reply_result { RESULT_DONE, RESULT_INCOMPLETE, RESULT_FAILED };
 
 /* It must not move once it is in use. */
 struct reply {
-    enum result result;
+    enum reply_result result;
     FILE *output, *remarks;
     char *output_text, *remarks_text;
     size_t output_size, remarks_size;
@@ -18,7 +18,7 @@ struct reply {
 void reply_init(struct reply *reply);
 void reply_deinit(struct reply *reply);
 
-void reply_worsen(struct reply *reply, enum result result);
+void reply_worsen(struct reply *reply, enum reply_result result);
 void reply_append(struct reply *reply, const struct reply *more);
 
 /* Makes the two texts current. */

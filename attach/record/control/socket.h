@@ -6,7 +6,7 @@
 
 #include "attach/process/process.h"
 #include "attach/record/control/reply.h"
-#include "track/channel.h"
+#include "track/channel/channel.h"
 
 enum request_kind {
     REQUEST_DETACH = 'd',

@@ -2,7 +2,7 @@
 
 #include "attach/base/clock.h"
 #include "attach/process/maps.h"
-#include "track/control.h"
+#include "track/channel/control.h"
 
 #include <sys/param.h>
 
@@ -10,13 +10,11 @@
 
 enum { TIME_BETWEEN_LOOKS = 1000 }; /* In lengths of a look at the maps, of which there can be very many. */
 
-void memory_lines_init(struct memory_lines *lines, struct journal *journal, const struct process *process,
+void memory_lines_init(struct memory_lines *lines, struct drain *drain, const struct process *process,
                        _Atomic size_t *large_children)
 {
-    *lines = (struct memory_lines){.journal = journal,
-                                   .arenas = {.process = process},
-                                   .large_children = large_children,
-                                   .shared_bytes = UINT64_MAX};
+    *lines = (struct memory_lines){
+        .drain = drain, .arenas = {.process = process}, .large_children = large_children, .shared_bytes = UINT64_MAX};
     child_growth_init(&lines->children, process, !large_children);
 }
 
@@ -27,7 +25,7 @@ void memory_lines_deinit(struct memory_lines *lines)
 
 static void write_reading(struct memory_lines *lines, const char *tag, enum memory_reading reading, uint64_t bytes)
 {
-    trace_write_number(&lines->journal->out, tag, bytes);
+    trace_write_number(&lines->drain->out, tag, bytes);
     if (lines->snapshots)
         snapshots_note_reading(lines->snapshots, reading, bytes);
 }
@@ -72,13 +70,12 @@ static void write_shared_memory(struct memory_lines *lines)
     if (maps.mappings.count && bytes != lines->shared_bytes)
         write_reading(lines, TAG_SHARED_MEMORY, READING_SHARED_MEMORY, lines->shared_bytes = bytes);
     maps_deinit(&maps);
-    lines->next_look_at_maps =
-        lines->journal->clock.elapsed_ns + MAX((clock_now() - start) * TIME_BETWEEN_LOOKS, SECOND);
+    lines->next_look_at_maps = lines->drain->clock.elapsed_ns + MAX((clock_now() - start) * TIME_BETWEEN_LOOKS, SECOND);
 }
 
 void memory_lines_poll(struct memory_lines *lines)
 {
-    uint64_t now = lines->journal->clock.elapsed_ns;
+    uint64_t now = lines->drain->clock.elapsed_ns;
     if (now < lines->next_poll)
         return;
     lines->next_poll = now + POLL_INTERVAL;
@@ -88,9 +85,9 @@ void memory_lines_poll(struct memory_lines *lines)
 }
 
 /* New events would make the free lists differ from the trace, and must not be kept waiting either. */
-static bool is_quiet(void *journal)
+static bool is_quiet(void *drain)
 {
-    return !merge_look(&((struct journal *)journal)->merge);
+    return !merge_look(&((struct drain *)drain)->merge);
 }
 
 void memory_lines_write_edge(struct memory_lines *lines)
@@ -98,6 +95,6 @@ void memory_lines_write_edge(struct memory_lines *lines)
     uint64_t bytes;
     write_children(lines, true);
     write_shared_memory(lines);
-    if (glibc_arenas_measure_free(&lines->arenas, is_quiet, lines->journal, &bytes))
+    if (glibc_arenas_measure_free(&lines->arenas, is_quiet, lines->drain, &bytes))
         write_reading(lines, TAG_FREE_MEMORY, READING_FREE_MEMORY, bytes);
 }

@@ -3,11 +3,11 @@
 
 #include "attach/process/glibc_arenas.h"
 #include "attach/record/session/child_growth.h"
-#include "attach/record/snapshots.h"
-#include "track/journal.h"
+#include "attach/record/session/snapshots.h"
+#include "track/drain/drain.h"
 
 struct memory_lines {
-    struct journal *journal;
+    struct drain *drain;
     struct snapshots *snapshots; /* Optional. They get the readings too. */
     struct glibc_arenas arenas;
     _Atomic size_t *large_children;
@@ -20,12 +20,12 @@ struct memory_lines {
  * Children that get traces of their own need no lines. For those, give `large_children`: it counts the times that the
  * process has collected children which were larger than a helper command.
  */
-void memory_lines_init(struct memory_lines *lines, struct journal *journal, const struct process *process,
+void memory_lines_init(struct memory_lines *lines, struct drain *drain, const struct process *process,
                        _Atomic size_t *large_children);
 void memory_lines_deinit(struct memory_lines *lines);
 
 /* Call this often. */
 void memory_lines_poll(struct memory_lines *lines);
 
-/* For a moment at which a window may start or end. The journal must have read all that was published. */
+/* For a moment at which a window may start or end. The drain must have read all that was published. */
 void memory_lines_write_edge(struct memory_lines *lines);

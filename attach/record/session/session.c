@@ -4,10 +4,9 @@
 #include "attach/base/remark.h"
 #include "attach/base/thread.h"
 #include "attach/process/procfs.h"
-#include "attach/record/channel_file.h"
-#include "attach/record/messages.h"
-#include "track/buffer.h"
-#include "track/lifeline.h"
+#include "attach/record/common/channel_file.h"
+#include "attach/record/common/messages.h"
+#include "track/channel/alive_flag.h"
 
 #include <errno.h>
 #include <semaphore.h>
@@ -34,7 +33,7 @@ struct session {
     struct trace_progress progress;
 
     struct channel *channel;
-    struct lifeline lifeline;
+    struct alive_flag alive_flag;
     struct stamp_clock clock;
     uint64_t pause_us;
     uint64_t child_faults; /* At the start. */
@@ -53,7 +52,7 @@ static void enter_phase(struct session *session, enum session_phase phase)
 static void drop_channel(struct session *session)
 {
     if (session->channel) {
-        lifeline_release(&session->lifeline);
+        alive_flag_release(&session->alive_flag);
         channel_file_unmap(session->channel);
     }
     session->channel = NULL;
@@ -78,7 +77,7 @@ static bool take_channel(void *context, int descriptor, struct error *error)
     stamp_clock_init(&session->clock);
     channel->settings = session->context->options->settings;
     channel->settings.use_cpu_counter = session->clock.uses_cpu_counter;
-    lifeline_hold(&session->lifeline, &channel->lifeline);
+    alive_flag_hold(&session->alive_flag, &channel->alive_flag);
     if (!atomic_compare_exchange_strong(&channel->state, &(uint32_t){CHANNEL_OPENED}, CHANNEL_ON))
         return error_set(error, "it did not wait for the recorder");
     futex_wake(&channel->state, 1);
@@ -218,7 +217,7 @@ static void record(struct session *session, const char *blind_spots)
         .options = context->options,
         .process = &setup->process,
         .file = &setup->file,
-        .verdict = context->verdict,
+        .start_decision = context->start_decision,
         .channel = session->channel,
         .symbols = context->symbols,
         .clock = session->clock,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attach/record/children/offer_listener.h"
-#include "attach/record/live_trace.h"
+#include "attach/record/session/live_trace.h"
 
 enum session_phase {
     SESSION_STARTING,
@@ -19,7 +19,7 @@ struct session_context {
     const struct recording_options *options;
     struct symbol_cache *symbols;
     uint64_t queue_size;
-    _Atomic uint32_t *verdict;
+    _Atomic uint32_t *start_decision;
     int offers;  /* The pipe for an offer listener. */
     int changes; /* An eventfd, raised when a phase changes or a mark has been written. */
 };

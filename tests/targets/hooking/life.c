@@ -1,6 +1,6 @@
 /* life MODE: leaks 1,000 blocks, does something drastic, and leaks 1,000 more if it still can. */
 #include "tests/targets/hooking/common.h"
-#include "track/channel.h"
+#include "track/channel/channel.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -125,7 +125,7 @@ static void scribble(void)
     static const struct {
         const char *name;
         size_t offset, size;
-    } parts[] = {{"all", 0, 16 << 20}, {PART(lifeline)}, {PART(chunk_in_use)}, {PART(slots)}, {PART(state)}};
+    } parts[] = {{"all", 0, 16 << 20}, {PART(alive_flag)}, {PART(chunk_in_use)}, {PART(slots)}, {PART(state)}};
     /* A mapping of its own, since the library's goes when the recorder gives up. */
     char *channel = mremap(find_channel(), 0, CHANNEL_FILE_SIZE, MREMAP_MAYMOVE);
     for (size_t i = 0; i < LENGTH_OF(parts); i++)
