@@ -39,6 +39,7 @@ static void add_site(void *context, const struct site *site)
     bool is_selected = site->is_mapping == analysis->options.mappings && has_chosen_thread(analysis, site) &&
                        (analysis->options.matches.count == 0 ||
                         pattern_set_match(&analysis->matches, analysis->trace->catalog, site->stack, &pattern));
+    analysis->has_filtered_sites |= !is_selected && !site->is_mapping;
     struct tally tally = {
         .is_selected = is_selected,
         .is_counted = is_selected && analysis->phase == IN_WINDOW,

@@ -56,8 +56,8 @@ char *caveat_about_window(const struct result *result, const struct recording *r
 static void add(caveat_list *caveats, const char *path, enum caveat_kind kind, char *text)
 {
     if (text)
-        ARRAY_PUSH(caveats,
-                   (struct caveat){path ? xasprintf("%s: %s", path, text) : xstrdup(text), kind, kind != CAVEAT_NOTE});
+        ARRAY_PUSH(caveats, (struct caveat){path ? xasprintf("%s: %s", path, text) : xstrdup(text), kind,
+                                            kind > CAVEAT_LOW_LEAK});
     free(text);
 }
 
@@ -117,6 +117,12 @@ static void add_recording(caveat_list *caveats, const struct result *result, con
     for (enum warning_topic topic = WARNING_CHILDREN; topic < WARNING_TOPIC_COUNT; topic++)
         if (facts->warnings[topic])
             add(caveats, path, CAVEAT_NOTE, xstrdup(catalog_string(catalog, facts->warnings[topic])));
+    if (recording->has_low_peak)
+        add(caveats, path, CAVEAT_LOW_PEAK,
+            xstrdup("the peak is a lower bound: a summary knows that of the whole heap, not of what a filter keeps"));
+    if (recording->has_low_leak)
+        add(caveats, path, CAVEAT_LOW_LEAK,
+            xstrdup("leaked is a lower bound: heaptrack does not say whether a freed block is older than the window"));
     add(caveats, path, CAVEAT_NO_WINDOW, caveat_about_window(result, recording));
     if (!recording->window.has_opened && !recording->missing_mark)
         add(caveats, path, CAVEAT_NO_WINDOW,
@@ -146,10 +152,11 @@ static void add_many_recordings(caveat_list *caveats, const struct result *resul
     caveats_deinit(&all);
 }
 
-int64_t result_notable_bytes(const struct result *result, int64_t unexplained)
+/* An amount of memory, or 0 if noise or the sampling error can account for it. */
+static int64_t notable_bytes(const struct result *result, int64_t unexplained)
 {
-    /* Twice the margin, or one sound recording in 40 would be warned of. A few intervals can yield no sample at all. */
-    int64_t error = 2 * figures_error(&result->totals, METRIC_GROWTH) + 8 * (int64_t)result->sample_interval;
+    /* Twice the margin, or one sound recording in 40 would be warned of. */
+    int64_t error = 2 * figures_error(&result->totals, METRIC_GROWTH);
     return unexplained > error ? memory_account_beyond_noise(&result->memory, unexplained) : 0;
 }
 
@@ -167,11 +174,11 @@ static const char *advise_on_unexplained(const struct result *result)
 static void add_other_growth(caveat_list *caveats, const struct result *result, const char *path)
 {
     const struct memory_account *memory = &result->memory;
-    if (result_notable_bytes(result, memory->unexplained))
+    if (notable_bytes(result, memory->unexplained))
         add(caveats, path, CAVEAT_OTHER_GROWTH,
             xasprintf("%s of the process's growth is unexplained, and may be a leak that the trace does not show; %s",
                       units_size((uint64_t)memory->unexplained).text, advise_on_unexplained(result)));
-    if (result_notable_bytes(result, memory->inferred_kept))
+    if (notable_bytes(result, memory->inferred_kept))
         add(caveats, path, CAVEAT_NOTE,
             xasprintf("%s of the process's growth fits memory that the allocator keeps, but that was not measured; "
                       "`check --max-rss-growth` bounds all growth",

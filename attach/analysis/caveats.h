@@ -6,6 +6,8 @@
 /* What a caveat means for the figures. verdict.c says what each kind leaves of a verdict. */
 enum caveat_kind {
     CAVEAT_NOTE,
+    CAVEAT_LOW_PEAK, /* These two are notes too: one figure is only a lower bound. */
+    CAVEAT_LOW_LEAK,
     CAVEAT_OTHER_GROWTH,  /* The process or its children grew by more than the trace shows. */
     CAVEAT_UNFINISHED,    /* The figures are true, but not of all that was to be recorded. */
     CAVEAT_CUT_SHORT,     /* They are true up to a chance moment, after which the blocks may have been freed. */
@@ -33,6 +35,3 @@ bool caveats_are_grave(const struct result *result);
 
 /* Why a recording lacks the window that was asked for, or NULL. The caller frees it. */
 char *caveat_about_window(const struct result *result, const struct recording *recording);
-
-/* An amount of unexplained memory, or 0 if noise or the sampling error can account for it. */
-int64_t result_notable_bytes(const struct result *result, int64_t unexplained);

@@ -247,6 +247,9 @@ static void add_recording(struct result *result, const struct analysis *analysis
     const struct boundary *boundaries[] = {&analysis->options.since, &analysis->options.until};
     struct recording recording = {.path = path, .facts = trace->facts, .window = analysis->window};
     recording.window.has_closed = analysis->phase == AFTER_WINDOW;
+    const struct analysis_options *options = &analysis->options;
+    recording.has_low_peak = trace->facts.kind == TRACE_SUMMARY && !options->mappings && analysis->has_filtered_sites;
+    recording.has_low_leak = trace->facts.from_heaptrack && trace->facts.kind != TRACE_RAW && analysis->first_tick > 0;
     recording.has_allocations = analysis->in_timeline.allocations > 0;
     if (analysis->phase != AFTER_WINDOW)
         recording.missing_mark = boundaries[analysis->phase == IN_WINDOW]->mark;

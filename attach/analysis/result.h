@@ -33,7 +33,8 @@ struct recording {
     const char *path;
     struct trace_facts facts;
     struct window window;
-    bool has_allocations; /* In the window, that pass the filters. */
+    bool has_low_peak, has_low_leak; /* Its kind of trace gives only a lower bound under these filters. */
+    bool has_allocations;            /* In the window, that pass the filters. */
     ARRAY(struct mark) marks;
     const char *missing_mark;   /* One that the window needs. */
     const char *ambiguous_time; /* A boundary that was taken as a time, but is also a mark's label. */

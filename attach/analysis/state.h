@@ -61,7 +61,7 @@ struct analysis {
     int64_t blocks, blocks_at_bucket_peak; /* Live ones, whatever the filters keep. */
     int64_t volume;                 /* More than any sum that is kept, so that one comparison rules out overflow. */
     uint32_t first_tick, open_tick; /* The second is the one that end_tick() will end. */
-    bool has_ages;
+    bool has_ages, has_filtered_sites;
     bool is_detailed; /* Some option needs more than the usual work for each event. */
     struct histograms histograms;
 

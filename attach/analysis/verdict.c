@@ -25,6 +25,8 @@ static const struct {
     unsigned can_pass, can_fail;
 } caveat_effects[CAVEAT_KIND_COUNT] = {
     [CAVEAT_NOTE] = {ALL_LIMITS, ALL_LIMITS},
+    [CAVEAT_LOW_PEAK] = {ALL_LIMITS & ~ONLY(LIMIT_PEAK), ALL_LIMITS},
+    [CAVEAT_LOW_LEAK] = {ALL_LIMITS & ~ONLY(LIMIT_LEAKED), ALL_LIMITS},
     [CAVEAT_OTHER_GROWTH] = {ALL_LIMITS, ALL_LIMITS}, /* Its size decides. */
     [CAVEAT_UNFINISHED] = {0, ALL_LIMITS},
     [CAVEAT_CUT_SHORT] = {0, ONLY(LIMIT_PEAK) | ONLY(LIMIT_ALLOCATIONS)},
@@ -83,10 +85,10 @@ static void raise_doubt(struct limit *limit, const char *doubt)
         limit->doubt = doubt;
 }
 
-static void allow_for_unseen(struct limit *limit, int64_t bytes, const char *doubt)
+static void allow_for_unseen(struct limit *limit, int64_t base, int64_t bytes, const char *doubt)
 {
     enum { SMALLEST_BLOCK = 8 };
-    limit->high += metrics[limit->metric].is_bytes ? bytes : bytes / SMALLEST_BLOCK;
+    limit->high = MAX(limit->high, base + (metrics[limit->metric].is_bytes ? bytes : bytes / SMALLEST_BLOCK));
     raise_doubt(limit, doubt);
 }
 
@@ -96,11 +98,12 @@ static void allow_for_other_growth(struct limit *limit, const struct result *res
                                 *before = baseline ? &baseline->memory : &(struct memory_account){0};
     int64_t unexplained = limit->kind == LIMIT_PEAK ? now->highest_unexplained - before->highest_unexplained
                                                     : now->unexplained - before->unexplained;
+    /* What sampling misses of the heap is unexplained too, so the two margins do not add up. */
     if (limit->kind != LIMIT_RSS_GROWTH)
-        allow_for_unseen(limit, result_notable_bytes(result, unexplained),
+        allow_for_unseen(limit, limit->value, memory_account_beyond_noise(now, unexplained),
                          "memory that the trace does not explain could break it; --heap-only judges the recorded heap "
                          "alone, and --max-rss-growth the whole process");
-    allow_for_unseen(limit, memory_account_beyond_noise(now, now->children - before->children),
+    allow_for_unseen(limit, limit->high, memory_account_beyond_noise(now, now->children - before->children),
                      "child processes could have broken it; record them with --children, or leave them out with "
                      "--heap-only");
 }

@@ -146,6 +146,13 @@ static bool prepare_descendant(struct process_tree *tree, struct session_setup *
     return false;
 }
 
+static void listen_for(struct process_tree *tree, struct tree_member *member)
+{
+    int *socket = member->pid == tree->pid ? &tree->control_socket : &member->control_socket;
+    if (*socket < 0)
+        *socket = control_listen(member->pid);
+}
+
 static bool process_is_fork(const struct process *process)
 {
     struct task_stat stat;
@@ -184,6 +191,9 @@ static void add_member(struct process_tree *tree, const struct found_process *fo
                                  .control_socket = -1,
                                  .is_named = is_named,
                                  .number = tree->counts.sessions++};
+    /* A process that made an offer runs on before its session is live. Any other may turn out to have a recorder. */
+    if (found->channel >= 0)
+        listen_for(tree, &member);
     member.session = session_start(tree->context, &setup);
     ARRAY_PUSH(&tree->members, member);
 }
@@ -246,10 +256,7 @@ static void announce(struct process_tree *tree, struct tree_member *member)
     member->is_announced = true;
     if (tree->phase == TREE_CONNECTING)
         tree->phase = TREE_ADDING_CHILDREN;
-    if (member->is_named)
-        tree->control_socket = control_listen(member->pid);
-    else if (member->pid != tree->pid)
-        member->control_socket = control_listen(member->pid);
+    listen_for(tree, member);
     bool is_starting = tree->phase == TREE_ADDING_CHILDREN;
     if (strcmp(member->path, "-") != 0) {
         fprintf(tree->end_reply.output, "%s\n", member->path);

@@ -110,6 +110,20 @@ def test_a_sampled_count_allows_for_small_blocks_that_were_never_sampled():
     heapattach("check", "--max-allocations", "100000000", trace)
 
 
+def test_a_filtered_summary_gives_only_a_lower_bound_of_the_peak():
+    trace = small_recording().save(kind="summary")
+    heapattach("check", "--max-peak", "1M", trace)
+    assert "lower bound" in heapattach("check", "--max-peak", "1M", "--match", "keep", trace, status=4).stdout
+    heapattach("check", "--max-peak", "1", "--match", "keep", trace, status=1)
+
+
+def test_heaptrack_gives_only_a_lower_bound_of_what_leaked_in_a_window():
+    # The second block may be the leaked one.
+    Path("trace").write_text("v 10400 3\ni 1000 0\nt 1 0\na 400 1\n+ 0\nc 64\nc c8\n+ 0\n- 0\nc 12c\n# ips: 1\n")
+    heapattach("check", "--max-leaked", "1k", "trace")
+    assert "lower bound" in heapattach("check", "--max-leaked", "1", "--since", "150ms", "trace", status=4).stdout
+
+
 def test_the_stack_that_leaks_most_stands_for_a_row():
     recording = Recording()
     for wrapper, size in ("xmalloc", 60), ("strdup", 50), ("zmalloc", 100):
