@@ -72,14 +72,17 @@ const struct mapping *maps_find(const struct maps *maps, uint64_t address)
     return bsearch(&address, maps->mappings.items, maps->mappings.count, sizeof(struct mapping), compare_address);
 }
 
-const struct mapping *maps_find_memfd(const struct maps *maps, const char *name)
+bool maps_is_memfd(const struct mapping *mapping, const char *name)
 {
     static const char prefix[] = "/memfd:";
-    for (size_t i = 0; i < maps->mappings.count; i++) {
-        const struct mapping *mapping = &maps->mappings.items[i];
-        if (strncmp(mapping->path, prefix, strlen(prefix)) == 0 && strcmp(mapping->path + strlen(prefix), name) == 0)
-            return mapping;
-    }
+    return strncmp(mapping->path, prefix, strlen(prefix)) == 0 && strcmp(mapping->path + strlen(prefix), name) == 0;
+}
+
+const struct mapping *maps_find_memfd(const struct maps *maps, const char *name)
+{
+    for (size_t i = 0; i < maps->mappings.count; i++)
+        if (maps_is_memfd(&maps->mappings.items[i], name))
+            return &maps->mappings.items[i];
     return NULL;
 }
 

@@ -25,6 +25,8 @@ void maps_deinit(struct maps *maps);
 const struct mapping *maps_find(const struct maps *maps, uint64_t address);
 const struct mapping *maps_find_memfd(const struct maps *maps, const char *name);
 
+bool maps_is_memfd(const struct mapping *mapping, const char *name);
+
 /* The mapping with the ELF header of the object that `mapping` is part of. */
 const struct mapping *maps_find_header(const struct maps *maps, const struct mapping *mapping);
 

@@ -114,7 +114,8 @@ static enum job_result use_stopped_thread(struct borrowing *borrowing, struct tr
     enum job_result result = JOB_FAILED;
     if (filters_init(&filters, tracee, borrowing->options->ignore_seccomp, borrowing->job->starts_library,
                      borrowing->error))
-        result = run_job(borrowing, tracee, &filters);
+        result = clock_now() < borrowing->job->not_before ? try_again(borrowing, "it is setting up a sandbox")
+                                                          : run_job(borrowing, tracee, &filters);
     filters_deinit(&filters);
     return result;
 }
@@ -154,6 +155,7 @@ static enum job_result try_thread(struct borrowing *borrowing, pid_t thread)
             result = use_stopped_thread(borrowing, &tracee, &view);
         interrupted_call_keep_deadline(&tracee, &borrowing->program, wait_start);
     }
+    filters_avoid_fatal_restart(&tracee);
     tracee_release(&tracee);
     borrowing->longest_pause = MAX(borrowing->longest_pause, clock_now() - start);
     chooser_postpone(&borrowing->chooser, thread, was_asleep);
@@ -179,6 +181,8 @@ static enum job_result try_threads(struct borrowing *borrowing)
         enum job_result result = thread ? try_thread(borrowing, thread) : JOB_AGAIN;
         if (result != JOB_AGAIN)
             return result;
+        if (clock_now() < borrowing->job->not_before)
+            clock_sleep(ROUND_TIME);
         /* At random, so as not to fall into step with a loop. */
         clock_sleep(thread ? SAMPLE_NAP / 2 + arc4random_uniform(SAMPLE_NAP) : IDLE_NAP);
     } while (clock_now() < end && !is_over(borrowing));
@@ -246,7 +250,7 @@ bool borrow_thread(const struct process *process, const struct injection_options
                                   .options = options,
                                   .job = job,
                                   .error = error,
-                                  .deadline = clock_now() + options->timeout_ms * MILLISECOND,
+                                  .deadline = MAX(clock_now(), job->not_before) + options->timeout_ms * MILLISECOND,
                                   .chooser = {.process = process}};
     sem_init(&borrowing.asked, 0, 0);
     sem_init(&borrowing.answered, 0, 0);

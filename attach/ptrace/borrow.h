@@ -25,6 +25,7 @@ struct borrow_job {
     void *context;
     size_t scratch_size;
     bool starts_library; /* And loads it, if need be. Any other job waits for nothing that a thread could hold. */
+    uint64_t not_before; /* Until then a thread is only judged, and makes no call. */
 };
 
 /* `pause_us`, which may be NULL, gets the longest time for which a thread was held. */

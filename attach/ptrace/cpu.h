@@ -15,7 +15,7 @@ extern const bool cpu_tls_lies_below; /* Static thread-local storage is below th
 
 uint64_t cpu_instruction_pointer(const cpu_registers *registers);
 uint64_t cpu_stack_pointer(const cpu_registers *registers);
-uint64_t cpu_thread_pointer(const cpu_registers *registers);
+uint64_t cpu_thread_register(const cpu_registers *registers);
 bool cpu_unwind_register(const cpu_registers *registers, int libunwind_number, uint64_t *value);
 
 /* The number is negative when the thread did not enter the kernel through a system call. */

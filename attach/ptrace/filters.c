@@ -3,6 +3,7 @@
 #include "attach/process/diagnosis.h"
 #include "attach/process/procfs.h"
 #include "attach/ptrace/libc.h"
+#include "attach/ptrace/syscalls.h"
 #include "track/channel/control.h"
 
 #include <errno.h>
@@ -103,6 +104,25 @@ bool filters_init(struct filters *filters, const struct tracee *tracee, bool tru
     for (size_t i = 0; is_safe && starts_library && i < LENGTH_OF(to_start); i++)
         is_safe = check_needed_call(filters, to_start[i], error);
     return is_safe;
+}
+
+void filters_avoid_fatal_restart(struct tracee *tracee)
+{
+    cpu_registers registers = tracee->registers;
+    long number = cpu_syscall_number(&registers);
+    if (number < 0 || number == SYS_restart_syscall || cpu_syscall_result(&registers) != -ERESTART_RESTARTBLOCK)
+        return;
+    struct filters filters = {0};
+    unsigned outcomes = SECCOMP_ALLOWS;
+    bool is_read = read_programs(&filters, tracee->id);
+    for (size_t i = 0; is_read && i < filters.programs.count; i++)
+        outcomes |= seccomp_evaluate(filters.programs.items[i].filter, filters.programs.items[i].len,
+                                     cpu_audit_architecture, &(struct seccomp_call){.number = SYS_restart_syscall});
+    filters_deinit(&filters);
+    if (outcomes == SECCOMP_ALLOWS)
+        return;
+    cpu_set_syscall_result(&registers, -ERESTARTNOHAND);
+    tracee_set_registers(tracee, &registers);
 }
 
 void filters_deinit(struct filters *filters)

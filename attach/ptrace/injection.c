@@ -4,6 +4,7 @@
 #include "attach/ptrace/borrow.h"
 #include "attach/ptrace/leftovers.h"
 #include "attach/ptrace/loader.h"
+#include "track/channel/channel.h"
 #include "track/channel/control.h"
 
 #include <errno.h>
@@ -11,6 +12,10 @@
 
 /* A lock that fork needs, and that no attempt can get for this long, holds forks back just as well. */
 #define FORK_GATE_PATIENCE (2 * SECOND)
+
+/* The library announces a filter, and may then wait a second for other threads before it lets the filter be installed.
+ */
+#define FILTER_INSTALLATION_TIME (1500 * MILLISECOND)
 
 struct injection {
     const struct injection_options *options;
@@ -20,7 +25,7 @@ struct injection {
     uint64_t forks_blocked_since; /* When the first of a run of attempts failed to hold forks back. */
 };
 
-struct channel_offer {
+struct channel_callback_call {
     const struct injection *injection;
     int descriptor;
     struct error *error;
@@ -29,7 +34,7 @@ struct channel_offer {
 
 static void offer_channel(void *context)
 {
-    struct channel_offer *offer = context;
+    struct channel_callback_call *offer = context;
     const struct injection *injection = offer->injection;
     offer->accepted = injection->on_channel(injection->context, offer->descriptor, offer->error);
 }
@@ -75,7 +80,7 @@ static bool hand_over_channel(const struct injection *injection, const struct bo
     if (ours < 0)
         return error_set(error, "cannot open the memory that it shares with the recorder: %m");
     remote_clean_up(thread->remote, earlier_cleanups);
-    struct channel_offer offer = {injection, ours, error, false};
+    struct channel_callback_call offer = {injection, ours, error, false};
     borrow_run_on_caller(thread->borrowing, offer_channel, &offer);
     return offer.accepted;
 }
@@ -141,11 +146,30 @@ bool injection_start(const struct process *process, const struct injection_optio
     return started;
 }
 
+static bool has_announced_filter(const struct process *process)
+{
+    struct maps maps;
+    struct error ignored;
+    maps_init(&maps, process, &ignored);
+    uint32_t announced = 0;
+    for (size_t i = 0; i < maps.mappings.count && !announced; i++) {
+        const struct mapping *mapping = &maps.mappings.items[i];
+        if (maps_is_memfd(mapping, CHANNEL_MEMFD_NAME) && !mapping->offset &&
+            mapping->end - mapping->start > offsetof(struct channel, has_new_filter))
+            process_read(process, mapping->start + offsetof(struct channel, has_new_filter), &announced,
+                         sizeof announced);
+    }
+    maps_deinit(&maps);
+    return announced;
+}
+
 bool injection_stop(const struct process *process, const struct injection_options *options, struct error *error)
 {
     struct injection injection = {.options = options};
     leftovers_find(process, &injection.leftovers);
-    const struct borrow_job job = {stop, &injection, .starts_library = false};
+    /* A filter can take effect in all threads at once, and would then kill for a call that was judged without it. */
+    const struct borrow_job job = {
+        stop, &injection, .not_before = has_announced_filter(process) ? clock_now() + FILTER_INSTALLATION_TIME : 0};
     bool stopped = !(injection.leftovers.count || injection_find(process).library) ||
                    borrow_thread(process, options, &job, NULL, error) || process_state(process) != PROCESS_RUNNING;
     free(injection.leftovers.items);

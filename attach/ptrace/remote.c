@@ -323,7 +323,7 @@ bool remote_prepare_calls(struct remote *remote, size_t extra_scratch, struct er
     remote->scratch_end = mapping + size;
 
     /* A call gives only the low half of errno's address. It lies close to the thread pointer, which gives the rest. */
-    uint64_t thread_pointer = cpu_thread_pointer(&remote->original);
+    uint64_t thread_pointer = cpu_thread_register(&remote->original);
     uint32_t low_half = (uint32_t)remote_call(remote, remote->libc->errno_location, ARGUMENTS(0));
     remote->errno_address = thread_pointer + (uint64_t)(int32_t)(low_half - (uint32_t)thread_pointer);
     remote_defer_restoring(remote, remote->errno_address, sizeof(int));

@@ -73,7 +73,7 @@ static uint64_t search_around(const struct tracee *tracee, const struct maps *ma
  */
 static uint64_t search_for_area(const struct tracee *tracee, const struct maps *maps)
 {
-    uint64_t thread_pointer = cpu_thread_pointer(&tracee->registers), value;
+    uint64_t thread_pointer = cpu_thread_register(&tracee->registers), value;
     uint64_t above_stack = thread_pointer - cpu_stack_pointer(&tracee->registers);
     uint64_t below = cpu_tls_lies_below ? MIN(above_stack, LARGEST_SEARCH) : THREAD_RECORD_SIZE;
     uint64_t found =

@@ -12,7 +12,7 @@ from harness import COMMAND, heapattach, run, wait_until
 
 needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
 
-MEMFD_CREATE, MPROTECT, RT_SIGRETURN, MOUNT, GETPPID = 319, 10, 15, 165, 110
+MEMFD_CREATE, MPROTECT, RT_SIGRETURN, MOUNT, GETPPID, RESTART_SYSCALL = 319, 10, 15, 165, 110, 219
 
 
 def confined(spawn, *arguments):
@@ -154,6 +154,14 @@ def test_a_filter_that_would_kill_is_refused_even_when_overridden(spawn, mode, c
     if mode != "thread-filter":
         expect_refusal(process, f"would kill it for calling {name}", "--ignore-seccomp")
     assert process.ask() == "leaked"
+
+
+@needs_root
+def test_a_filter_that_forbids_resuming_a_sleep_does_not_kill_it(spawn):
+    process = confined(spawn, "kill-filter-in-poll", RESTART_SYSCALL)
+    wait_until(lambda: status_field(process.pid, "State") == "S")
+    cycle(process.pid)
+    assert process.ask() == "ready"
 
 
 @needs_root

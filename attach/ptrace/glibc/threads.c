@@ -9,7 +9,7 @@ enum { RECORD_FROM_THREAD_POINTER = 0, ID_OFFSET = 0x2d0 };
 
 static uint64_t find_record(const struct tracee *tracee)
 {
-    return cpu_thread_pointer(&tracee->registers) + RECORD_FROM_THREAD_POINTER;
+    return cpu_thread_register(&tracee->registers) + RECORD_FROM_THREAD_POINTER;
 }
 
 bool libc_read_thread_id(const struct tracee *tracee, pid_t *id)

@@ -20,7 +20,7 @@ uint64_t cpu_stack_pointer(const cpu_registers *registers)
     return registers->rsp;
 }
 
-uint64_t cpu_thread_pointer(const cpu_registers *registers)
+uint64_t cpu_thread_register(const cpu_registers *registers)
 {
     return registers->fs_base;
 }

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <poll.h>
 #include <stddef.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -181,6 +182,14 @@ static void killed_for_call(void)
     serve();
 }
 
+static void killed_for_call_in_poll(void)
+{
+    filter_call(SECCOMP_RET_KILL_PROCESS);
+    say("ready");
+    REQUIRE(poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 3600 * 1000) == 1 && hear());
+    serve();
+}
+
 static void denied_call(void)
 {
     filter_call(SECCOMP_RET_ERRNO | EPERM);
@@ -246,6 +255,7 @@ static const struct mode modes[] = {
     {"file-size", with_file_size_limit},
     {"chroot", in_chroot},
     {"kill-filter", killed_for_call},
+    {"kill-filter-in-poll", killed_for_call_in_poll},
     {"deny-filter", denied_call},
     {"thread-filter", one_thread_killed_for_call},
     {"allow-list", with_allow_list},
