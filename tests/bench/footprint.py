@@ -1,7 +1,9 @@
 """What a recording costs besides time in the hooks: pauses, memory, idle CPU and disk."""
 
+import json
 import re
 import statistics
+import subprocess
 import time
 from pathlib import Path
 
@@ -127,6 +129,31 @@ def show_memory(runs: int) -> None:
     for events in (10_000_000, 1_000_000_000):
         row(f"recorder, after {events:,} events", f"{recorder_peak(churn('long', 1, events // 2)) / MIB:.0f} MiB")
     row("recorder, while the target is idle", f"{idle_share():.2%} of a core")
+
+
+def show_largest(runs: int) -> None:
+    blocks = 100_000_000
+    print(f"| {blocks:,} live blocks | Trace | Longest wait | Recorder |\n|---|---|---|---|")
+    for loop_count in (0, 2):
+        loops = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(loop_count)]
+        try:
+            running = Running(hoard("largest", blocks))
+            recorder = attach(running)
+            running.send("\n")
+            longest = float(running.await_line("done").split()[1])
+            quietly(HEAPATTACH, "--mark", "read", running.pid)
+            peak = memory(recorder, "VmHWM")
+            quietly(HEAPATTACH, "--detach", running.pid)
+        finally:
+            for loop in loops:
+                loop.kill()
+                loop.wait()
+        running.finish()
+        report = json.loads(quietly(HEAPATTACH, "report", "--json", "trace.zst"))
+        is_whole = report["complete"] and report["totals"]["leaked_allocations"] >= blocks
+        remove_traces()
+        row(f"beside {loop_count} busy loops",
+            f"{'complete' if is_whole else 'INCOMPLETE'} | {longest:.1f} ms | {peak / blocks:.1f} bytes a block")
 
 
 def show_minute(runs: int) -> None:

@@ -19,6 +19,7 @@ SECTIONS: dict[str, Callable[[int], None]] = {
     "modes": lambda runs: cost.compare_modes(programs.synthetic()[0], runs),
     "attaching": footprint.show_attaching,
     "memory": footprint.show_memory,
+    "largest": footprint.show_largest,
     "minute": footprint.show_minute,
     "reading": reading.show_reading,
 }

@@ -2,7 +2,7 @@
  * Synthetic loads on the heap. Each says "ready", waits for a line, works, says "done", and waits for another line.
  *
  *   heap churn THREADS PAIRS DEPTH BRANCHINGS   each thread replaces random blocks, from 4^BRANCHINGS stacks
- *   heap hoard BLOCKS                           keeps them all
+ *   heap hoard BLOCKS                           keeps them all; "done" is followed by the longest wait
  *   heap pace                                   two threads that nap; "done" follows a line, with their longest gaps
  *
  * With HEAP_LIBRARY and HEAP_TRACE set, it records itself through the C API.
@@ -96,28 +96,35 @@ static void run_churn(void)
         pthread_join(threads[i], NULL);
 }
 
+/* Keeps the longest time between two calls, in milliseconds. */
+static void note_gap(double *before, double *longest)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    double ms = (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+    *longest = *before > 0 && ms - *before > *longest ? ms - *before : *longest;
+    *before = ms;
+}
+
 static void run_hoard(long count)
 {
     static void *volatile latest;
+    double before = 0, longest = 0;
     for (long i = 0; i < count; i++) {
         void **block = malloc(16 + (size_t)i % 4 * 8);
         *block = latest;
         latest = block;
+        if (i % 256 == 0)
+            note_gap(&before, &longest);
     }
-    puts("done");
+    printf("done %f\n", longest);
     await_line();
 }
 
 static void *pace(void *longest_ms)
 {
-    for (double before = 0, *longest = longest_ms; !is_over;) {
-        struct timespec now;
+    for (double before = 0; !is_over; note_gap(&before, longest_ms))
         nanosleep(&(struct timespec){0, 50000}, NULL);
-        clock_gettime(CLOCK_MONOTONIC, &now);
-        double ms = (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-        *longest = before > 0 && ms - before > *longest ? ms - before : *longest;
-        before = ms;
-    }
     return NULL;
 }
 
