@@ -7,10 +7,9 @@
 _Static_assert(sizeof(struct binding) == BINDING_SIZE && offsetof(struct binding, real) == BINDING_REAL_OFFSET,
                "the stubs know this layout");
 
-struct binding bindings[MAX_BINDINGS];
 struct allocator_code allocator_code;
 static _Atomic size_t binding_count = PLAIN_STUBS;
-static void *const *current_hooks;
+static void *const *_Atomic current_hooks;
 
 bool allocator_code_add(uintptr_t start, uintptr_t end)
 {
@@ -36,7 +35,8 @@ static void route(struct binding *binding)
 {
     if (!binding->function)
         return;
-    void *hook = current_hooks ? current_hooks[binding->function->shape] : NULL;
+    void *const *hooks = current_hooks;
+    void *hook = hooks ? hooks[binding->function->shape] : NULL;
     binding->entry = hook ? hook : (void *)binding->real;
 }
 

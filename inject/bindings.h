@@ -22,6 +22,7 @@ enum { MAX_ALLOCATORS = 16 };
 
 #pragma GCC visibility push(hidden)
 
+/* stubs.S reserves the room for them. */
 extern struct binding bindings[MAX_BINDINGS];
 
 /* This library, then the allocators other than libc. */

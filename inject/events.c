@@ -15,7 +15,7 @@ ALWAYS_INLINE uint64_t *reserve(struct thread_state *thread, size_t words)
     if (UNLIKELY(!out)) {
         /* The recorder may now lack frames that the next stack would build on. */
         unwinder_forget_stack(&thread->unwinder);
-        session_notice_refusal(thread->buffer.channel);
+        session_notice_refusal(thread->buffer.writer);
     }
     return out;
 }
@@ -98,7 +98,7 @@ void event_sample(uintptr_t block, size_t size, enum call call, uintptr_t ip, ui
     if (is_sample)
         sampler_draw(&current_thread->sampler, thread->sample_interval);
     if (!channel_is_read(thread->buffer.channel))
-        session_notice_refusal(thread->buffer.channel);
+        session_notice_refusal(thread->buffer.writer);
     thread_leave(thread);
     if (is_sample && block) {
         samples_add(block | (call == CALL_POOL ? POOL_ADDRESS_BIT : 0));
@@ -134,7 +134,7 @@ void event_end_release(uintptr_t address, enum call call, bool released)
         out[0] = record_word(released ? RECORD_RELEASED : RECORD_KEPT, call, address);
         buffer_publish(&thread->buffer, out + 1);
     } else {
-        session_notice_refusal(thread->buffer.channel);
+        session_notice_refusal(thread->buffer.writer);
     }
     thread_leave(thread);
 }

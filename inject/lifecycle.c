@@ -252,7 +252,7 @@ long lifecycle_open(void)
     if ((result = claim_process()) == 0) {
         release_channel();
         release_offer_page();
-        result = open_channel();
+        result = process_page.threads_turning_off > 0 ? -EAGAIN : open_channel();
     }
     process_unlock(signals);
     return result;

@@ -154,7 +154,7 @@ const struct module_layout *modules_find(uintptr_t address)
 
 void modules_notice_loader_free(const void *block)
 {
-    if (!process_page.generation)
+    if (!process_page.generation && !process_is_locked())
         return;
     /* Taking the lock also makes the loader wait for whoever is reading its list. */
     uint64_t signals = process_lock();

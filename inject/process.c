@@ -59,6 +59,11 @@ void process_unlock(uint64_t signal_mask)
     process_end_calls();
 }
 
+bool process_is_locked(void)
+{
+    return process_page.lock != UNLOCKED;
+}
+
 void process_start_generation(void)
 {
     process_page.generation = ++latest_generation;
@@ -66,6 +71,8 @@ void process_start_generation(void)
 
 void process_renew_generation(void)
 {
-    if (process_page.generation)
-        process_start_generation();
+    /* A thread without the lock may be setting it to 0, and that must stay. */
+    uint64_t current = process_page.generation;
+    if (current)
+        atomic_compare_exchange_strong(&process_page.generation, &current, ++latest_generation);
 }

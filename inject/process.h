@@ -19,9 +19,10 @@ extern struct process_page {
     _Alignas(PAGE_BYTES) _Atomic uint64_t generation;
     _Atomic uint32_t phase;
     _Alignas(2 * CACHE_LINE) _Atomic uint32_t lock;
-    _Atomic int32_t threads_in_calls; /* Between process_begin_calls() and process_end_calls(). */
-    _Atomic int32_t threads_in_exit;  /* These use the channel without a thread's state. */
-    _Atomic bool has_writer;          /* The library is recording alone. */
+    _Atomic int32_t threads_in_calls;    /* Between process_begin_calls() and process_end_calls(). */
+    _Atomic int32_t threads_in_exit;     /* These use the channel without a thread's state. */
+    _Atomic int32_t threads_turning_off; /* These are turning the hooks off without the lock. */
+    _Atomic bool has_writer;             /* The library is recording alone. */
 } process_page;
 
 /* The process is entering a sandbox, or is in one. Its children inherit both that and this. */
@@ -42,6 +43,7 @@ void process_end_calls(void);
 /* The holder has all signals blocked, and never calls the program or takes the loader's locks. */
 uint64_t process_lock(void);
 void process_unlock(uint64_t signal_mask);
+bool process_is_locked(void);
 
 /* With the lock held. */
 void process_start_generation(void);

@@ -22,7 +22,7 @@ static const int writing_calls[] = {
     SYS_write,
     SYS_writev,
     SYS_pread64,
-    SYS_poll,
+    SYS_ppoll,
     SYS_fstat,
     SYS_newfstatat,
     SYS_lstat,

@@ -20,18 +20,34 @@ void session_give_up(enum channel_state reason)
     session_turn_off();
 }
 
-void session_notice_refusal(struct channel *channel)
+/*
+ * Does without the lock, which takes system calls. The command cannot detach from a process that has entered a sandbox
+ * which no hook has seen, so this is how such a process finds out that its recording has ended.
+ */
+static void turn_off_unless_replaced(const struct channel_writer *writer)
 {
+    /* Counted before the look: lifecycle_open() takes the writer away before it looks at the count. */
+    process_page.threads_turning_off++;
+    if (writer == session.writer) {
+        process_page.generation = 0;
+        /* The holder may be reading the loader's list, which is safe only while the loader's free is hooked. */
+        if (process_is_locked())
+            process_unlock(process_lock());
+        bindings_route(NULL);
+    }
+    process_page.threads_turning_off--;
+}
+
+void session_notice_refusal(const struct channel_writer *writer)
+{
+    struct channel *channel = writer->chunks.channel;
     if (channel_is_read(channel)) {
         channel->lost++;
         return;
     }
     /* If the recorder lives after all, it must not take the silence for an idle program. */
     channel_give_up(channel, CHANNEL_ABANDONED);
-    uint64_t signals = process_lock();
-    if (channel == session.channel)
-        session_turn_off();
-    process_unlock(signals);
+    turn_off_unless_replaced(writer);
 }
 
 bool session_is_in_guest(void)

@@ -43,7 +43,7 @@ void session_turn_off(void);
 void session_give_up(enum channel_state reason);
 
 /* The channel had no room for an event: counts it as lost, or stops recording if no one reads any more. */
-void session_notice_refusal(struct channel *channel);
+void session_notice_refusal(const struct channel_writer *writer);
 
 /* Whether the caller is a child that shares the process's memory, as after vfork. */
 bool session_is_in_guest(void);

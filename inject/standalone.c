@@ -48,7 +48,7 @@ static struct {
 static struct lone_writer *writer;
 static pthread_t writer_thread;
 static _Atomic uint32_t phase;
-static _Atomic bool is_stoppable;
+static _Atomic bool is_stoppable, is_joinable;
 static _Atomic enum end_reason end_reason;
 static int write_error;
 
@@ -238,6 +238,7 @@ static long start_writer_thread(void)
     phase = STARTING;
     int error = libc.create_thread(&writer_thread, NULL, run_writer, NULL);
     SYSCALL(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+    is_joinable = !error;
     if (!error)
         wait_out_phase(STARTING);
     if (error || writer->is_isolated)
@@ -255,10 +256,15 @@ static void stop_session(void)
     lifecycle_stop();
 }
 
-static void clean_up(bool has_thread)
+static void join_writer_thread(void)
 {
-    if (has_thread)
+    if (atomic_exchange(&is_joinable, false))
         libc.join_thread(writer_thread, NULL);
+}
+
+static void clean_up(void)
+{
+    join_writer_thread();
     libc_run_under_load_lock(libc.find_symbol, stop_session);
     if (writer)
         channel_unmap(writer->channel);
@@ -305,8 +311,8 @@ static void finish_for_hook(enum end_reason reason, bool joins_thread)
     if (!(joins_thread ? process_page.has_writer : is_writing_here()))
         return;
     finish(reason);
-    if (joins_thread && atomic_exchange(&is_stoppable, false))
-        libc.join_thread(writer_thread, NULL);
+    if (joins_thread)
+        join_writer_thread();
 }
 
 static long start(const char *output, bool is_program_start)
@@ -316,7 +322,7 @@ static long start(const char *output, bool is_program_start)
         return channel;
     long result = start_writer(channel, output, is_program_start);
     if (result < 0) {
-        clean_up(false);
+        clean_up();
         return result;
     }
     session.finish_trace = finish_for_hook;
@@ -324,7 +330,7 @@ static long start(const char *output, bool is_program_start)
     if (result < 0) {
         writer->is_called_off = true;
         finish(END_CUT);
-        clean_up(true);
+        clean_up();
     }
     return result;
 }
@@ -336,7 +342,7 @@ long standalone_start(const char *output, bool is_program_start)
         return result;
     if (atomic_exchange(&process_page.has_writer, true))
         return -EBUSY;
-    is_stoppable = false;
+    is_stoppable = is_joinable = false;
     phase = IDLE;
     result = start(output, is_program_start);
     if (result < 0)
@@ -379,7 +385,7 @@ int heapattach_stop(void)
     if (!is_writing_here() || !atomic_exchange(&is_stoppable, false))
         return to_errno(-EINVAL);
     long result = finish(END_DETACHED);
-    clean_up(true);
+    clean_up();
     process_page.has_writer = false;
     return to_errno(result);
 }

@@ -1,7 +1,5 @@
 #include "inject/symbol_copy.h"
 
-#include <string.h>
-
 /* A copy lasts for ever, because a lookup may still be reading it. The next recording uses it again. */
 struct symbol_copy {
     Elf64_Dyn entry; /* What the loader's pointer leads to, in place of the object's own DT_SYMTAB. */
@@ -52,6 +50,15 @@ Elf64_Sym *symbol_copy_find(const struct linked_object *object, Elf64_Sym *symbo
     return copy ? &copy->symbols[symbol - object->symbols] : symbol;
 }
 
+/* Word by word, because a lookup that began during an earlier recording must not find half of an address. */
+static void copy_symbols(struct symbol_copy *copy)
+{
+    const uintptr_t *from = (const uintptr_t *)copy->original;
+    _Atomic uintptr_t *to = (_Atomic uintptr_t *)copy->symbols;
+    for (size_t i = 0; i < copy->count * sizeof *copy->symbols / sizeof *from; i++)
+        atomic_store_explicit(&to[i], from[i], memory_order_relaxed);
+}
+
 void symbol_copy_install(const struct linked_object *object)
 {
     const Elf64_Dyn *entry = own_entry(object);
@@ -61,7 +68,7 @@ void symbol_copy_install(const struct linked_object *object)
     struct symbol_copy *copy = find_or_add(object);
     if (!copy)
         return;
-    memcpy(copy->symbols, object->symbols, copy->count * sizeof *copy->symbols);
+    copy_symbols(copy);
     /* Moving the old value keeps it right whether the loader takes it as an address or as an offset. */
     copy->entry = (Elf64_Dyn){DT_SYMTAB, {entry->d_un.d_ptr + ((uintptr_t)copy->symbols - (uintptr_t)object->symbols)}};
     *loaders_pointer(object) = &copy->entry;

@@ -177,7 +177,7 @@ struct thread_state *thread_enter_slowly(void)
     if (!thread)
         return NULL;
     if (thread->generation != generation && !send_name(thread)) {
-        session_notice_refusal(thread->buffer.channel);
+        session_notice_refusal(thread->buffer.writer);
         thread_leave(thread);
         return NULL;
     }

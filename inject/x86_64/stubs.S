@@ -22,4 +22,13 @@ stubs:
     .cfi_endproc
     .size stubs, . - stubs
 
+    .bss
+    .balign BINDING_SIZE
+    .globl bindings
+    .hidden bindings
+    .type bindings, @object
+bindings:
+    .zero MAX_BINDINGS * BINDING_SIZE
+    .size bindings, . - bindings
+
     .section .note.GNU-stack, "", @progbits

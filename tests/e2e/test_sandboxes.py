@@ -1,6 +1,8 @@
 """A sandbox that the program sets up while it is recorded never kills it, and the library makes only listed calls."""
 
+import os
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -64,6 +66,24 @@ def test_recording_goes_on_where_it_can(spawn, sandbox, where):
     assert sum_at(report, "churn", "allocations")[0] >= 300_000
 
 
+@pytest.mark.parametrize("options", [[], ["--sample", "4k"]])
+@pytest.mark.parametrize("end", [signal.SIGINT, signal.SIGKILL])
+def test_a_sandbox_that_no_hook_has_seen_survives_the_end_of_the_recording(spawn, end, options):
+    process = start(spawn, *sandboxed("instruction", "self"))
+    recorder = spawn(COMMAND, "--foreground", *options, "-o", TRACE, process.pid, stderr=subprocess.STDOUT)
+    assert "recording" in recorder.read_line()
+    work(process)
+    os.kill(recorder.pid, end)
+    recorder.wait()
+    work(process)
+    assert process.finish() == 0
+
+
+def test_the_library_alone_gives_up_if_it_may_not_wait_for_its_output():
+    run("env", f"LD_PRELOAD={LIBRARY}", f"HEAPATTACH_OUTPUT={TRACE}", *sandboxed("no_ppoll", "self"), input="\n")
+    assert_ended_by("no_ppoll")
+
+
 @pytest.mark.parametrize("sandbox", [*FATAL, "instruction"])
 def test_a_child_that_is_not_recorded_may_enter_any_sandbox(spawn, sandbox):
     process = start(spawn, *sandboxed(sandbox, "fork"))
@@ -102,7 +122,7 @@ def test_a_program_that_is_run_under_a_filter_is_recorded_only_if_that_is_safe(w
 
 
 def listed(name):
-    text = (ROOT / "track" / "control.h").read_text().replace("\\\n", "")
+    text = (ROOT / "track" / "channel" / "control.h").read_text().replace("\\\n", "")
     return [item.strip() for item in re.search(f"#define {name} (.*)", text)[1].split(",")]
 
 

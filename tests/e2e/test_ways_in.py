@@ -175,6 +175,14 @@ def test_a_program_starts_and_stops_as_often_as_it_likes(alone):
     assert leaked(record(alone, "leak 3")) == 3
 
 
+def test_a_program_can_start_again_after_a_sandbox_that_it_failed_to_enter(alone):
+    order(alone, "start first")
+    assert alone.ask("sandbox") in ("EINVAL", "EACCES")
+    assert alone.ask("stop") == "EIO"
+    order(alone, "start second", "leak 2", "stop")
+    assert leaked("second") == 2
+
+
 def test_starting_succeeds_while_another_thread_loads_plugins(alone):
     order(alone, f"load {plugin()}")
     for _ in range(40):

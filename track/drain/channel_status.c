@@ -1,11 +1,9 @@
 #include "track/drain/channel_status.h"
 
-#include "track/drain/stream.h"
-
 const char *channel_failure(const struct channel *channel, uint32_t state)
 {
     if (channel->magic != CHANNEL_MAGIC)
-        return MERGE_CORRUPT;
+        return CHANNEL_CORRUPT;
     switch (state) {
     case CHANNEL_ON:
         return NULL;
@@ -20,7 +18,7 @@ const char *channel_failure(const struct channel *channel, uint32_t state)
     case CHANNEL_WITHOUT_CLOCK:
         return "the target turned off its access to the CPU's clock (PR_SET_TSC), which recording needs";
     default:
-        return MERGE_CORRUPT;
+        return CHANNEL_CORRUPT;
     }
 }
 

@@ -3,6 +3,8 @@
 
 #include "track/channel/channel.h"
 
+#define CHANNEL_CORRUPT "the target overwrote the memory that it shares with the recorder"
+
 /* Why the target no longer records, or NULL while `state` is CHANNEL_ON. */
 const char *channel_failure(const struct channel *channel, uint32_t state);
 

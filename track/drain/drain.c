@@ -1,7 +1,5 @@
 #include "track/drain/drain.h"
 
-#include "track/drain/stream.h"
-
 #include <limits.h>
 #include <time.h>
 
@@ -18,19 +16,15 @@ enum {
     IDLE_REST_NS = 25 * NS_PER_MS,
 };
 
-void drain_write_header(struct fd_writer *out, const struct drain_subject *subject, uint64_t start_unix_ms)
-{
-    trace_write_header(out, &(struct trace_header){subject->kind, subject->pid, start_unix_ms, subject->name,
-                                                   subject->command_line, subject->attached, subject->sample_interval});
-}
-
 void drain_begin(struct drain *drain, const struct drain_subject *subject)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     drain->subject = *subject;
     drain->start_unix_ms = (uint64_t)(now.tv_sec * 1000 + now.tv_nsec / NS_PER_MS);
-    drain_write_header(&drain->out, subject, drain->start_unix_ms);
+    trace_write_header(&drain->out,
+                       &(struct trace_header){subject->kind, subject->pid, drain->start_unix_ms, subject->name,
+                                              subject->command_line, subject->attached, subject->sample_interval});
 }
 
 /* These lines describe the moment between two ticks, so they come before a mark that starts or ends a window there. */
@@ -62,7 +56,7 @@ static void start_tick(struct drain *drain, const char *label, bool is_edge)
     drain->merge.sink->end_tick(drain->merge.sink);
     uint64_t lost = drain->merge.channel->lost;
     if (lost >> 56)
-        drain->merge.failure = MERGE_CORRUPT;
+        drain->merge.failure = CHANNEL_CORRUPT;
     if (lost > drain->lost && !drain->merge.failure) {
         trace_write_number(&drain->out, TAG_LOST, lost - drain->lost);
         drain->lost = lost;

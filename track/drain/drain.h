@@ -41,8 +41,6 @@ struct drain {
     struct fd_writer out;
 };
 
-void drain_write_header(struct fd_writer *out, const struct drain_subject *subject, uint64_t start_unix_ms);
-
 /* `out` and `clock` are ready. Writes the header, after which the sink may write its own. */
 void drain_begin(struct drain *drain, const struct drain_subject *subject);
 bool drain_connect(struct drain *drain, struct channel *channel, struct sink *sink);

@@ -3,6 +3,8 @@
  * look at the latest, with an earlier stamp. A round therefore takes events by stamp, and ends at the first one that
  * only the second look saw. No thread can hold the others up by being idle or preempted.
  */
+#include "track/drain/merge.h"
+
 #include "track/drain/stream.h"
 
 #include <limits.h>
@@ -37,7 +39,7 @@ static void read_heads(struct merge *merge, bool is_first_look)
     const struct channel *channel = merge->channel;
     uint32_t count = channel->slot_count;
     if (count > MAX_THREADS || count < merge->stream_count || channel->magic != CHANNEL_MAGIC) {
-        merge->failure = MERGE_CORRUPT;
+        merge->failure = CHANNEL_CORRUPT;
         return;
     }
     if (!reserve_streams(merge, count)) {
@@ -108,7 +110,7 @@ void merge_read(struct merge *merge)
             stream->next_stamp = stream_peek(stream);
         sift_down(merge, 0);
     }
-    merge_flush_batch(merge);
+    streams_flush_events(merge);
     if (merge->chunks_in_round && merge->channel->waiting_threads)
         futex_wake(&merge->channel->chunks_freed, INT_MAX);
 }
@@ -127,7 +129,7 @@ void merge_catch_up(struct merge *merge)
         if (!is_any_behind)
             return;
         if (round > 4 * merge->stream_count + 64)
-            merge->failure = MERGE_CORRUPT;
+            merge->failure = CHANNEL_CORRUPT;
         merge_look(merge);
     }
 }

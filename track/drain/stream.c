@@ -10,7 +10,7 @@ enum {
     CHUNKS_BETWEEN_WAKES = 128,
 };
 
-void merge_flush_batch(struct merge *merge)
+void streams_flush_events(struct merge *merge)
 {
     if (merge->batch_count)
         merge->sink->events(merge->sink, merge->batch, merge->batch_count);
@@ -21,7 +21,7 @@ void merge_flush_batch(struct merge *merge)
 ALWAYS_INLINE struct event *add_event(struct merge *merge)
 {
     if (UNLIKELY(merge->batch_count == MERGE_BATCH))
-        merge_flush_batch(merge);
+        streams_flush_events(merge);
     return &merge->batch[merge->batch_count++];
 }
 
@@ -82,7 +82,7 @@ static void settle_own(struct merge *merge, const struct event *event, bool happ
 static void begin_release(struct merge *merge, const struct event *event)
 {
     if (merge->releasing_count == MAX_RELEASING)
-        merge->failure = MERGE_CORRUPT;
+        merge->failure = CHANNEL_CORRUPT;
     else if (!pages_reserve(&merge->releasing, &merge->releasing_capacity,
                             (merge->releasing_count + 1) * sizeof *event))
         merge->failure = MERGE_OUT_OF_MEMORY;
@@ -95,7 +95,7 @@ ALWAYS_INLINE struct event *add_with_stack(struct merge *merge, const struct str
                                            uint64_t word, uint64_t size)
 {
     if (UNLIKELY(!stream->stack.depth || !address_in(word) || size >> SIZE_BITS)) {
-        merge->failure = MERGE_CORRUPT;
+        merge->failure = CHANNEL_CORRUPT;
         return NULL;
     }
     uint32_t node = stack_tree_find(&merge->tree, &stream->stack);
@@ -115,7 +115,7 @@ ALWAYS_INLINE size_t read_frames(struct merge *merge, struct thread_stack *stack
 {
     size_t count = value & 0xffff, kept = value >> 16, size = (kept + count + 1) * sizeof *stack->entries;
     if (UNLIKELY(kept > stack->depth || kept + count > MAX_DEPTH + 1 || count > room)) {
-        merge->failure = MERGE_CORRUPT;
+        merge->failure = CHANNEL_CORRUPT;
         return 0;
     }
     if (UNLIKELY(size > stack->capacity) && !pages_reserve(&stack->entries, &stack->capacity, size)) {
@@ -162,7 +162,7 @@ static void read_module(struct merge *merge, const uint64_t *bytes, size_t size)
     memcpy(&module, bytes, size);
     if (module.layout.segment_count > MODULE_MAX_SEGMENTS || module.build_id_size > MODULE_MAX_BUILD_ID ||
         module.layout.start >= module.layout.end || merge->module_count > 16 * (size_t)MAX_MODULES) {
-        merge->failure = MERGE_CORRUPT;
+        merge->failure = CHANNEL_CORRUPT;
         return;
     }
     merge->listener.locate_module(merge->listener.context, &module);
@@ -177,7 +177,7 @@ bool stream_enter_chunk(struct merge *merge, struct stream *stream, uint64_t chu
 {
     bool exists = chunk && chunk < MAX_CHUNKS;
     if (!exists || !chunk_map_extend(&merge->chunks, chunk + 1)) {
-        merge->failure = exists ? MERGE_OUT_OF_MEMORY : MERGE_CORRUPT;
+        merge->failure = exists ? MERGE_OUT_OF_MEMORY : CHANNEL_CORRUPT;
         return false;
     }
     stream->chunk = chunk;
@@ -191,7 +191,7 @@ static void follow_link(struct merge *merge, struct stream *stream, uint64_t nex
     uint64_t finished = stream->chunk;
     /* Links that go on for more chunks than can be in use form a loop. */
     if (++merge->chunks_in_round > BUDGET_CHUNKS + merge->stream_count)
-        merge->failure = MERGE_CORRUPT;
+        merge->failure = CHANNEL_CORRUPT;
     if (merge->failure || !stream_enter_chunk(merge, stream, next_chunk))
         return;
     atomic_fetch_and(&channel->chunk_in_use[finished / 64], ~(UINT64_C(1) << finished % 64));
@@ -236,7 +236,7 @@ __attribute__((noinline)) static size_t read_rare(struct merge *merge, struct st
         if (value > INT32_MAX)
             break;
         memcpy(name, rest, THREAD_NAME_SIZE);
-        merge_flush_batch(merge);
+        streams_flush_events(merge);
         merge->sink->thread(merge->sink, stream->slot, (uint32_t)value, name);
         return words_for(THREAD_NAME_SIZE);
     }
@@ -250,14 +250,14 @@ __attribute__((noinline)) static size_t read_rare(struct merge *merge, struct st
         if (value > MAX_MARK_LENGTH || words_for(value) > room)
             break;
         memcpy(label, rest, value);
-        merge_flush_batch(merge);
+        streams_flush_events(merge);
         merge->listener.mark(merge->listener.context, label);
         return words_for(value);
     }
     default:
         break;
     }
-    merge->failure = MERGE_CORRUPT;
+    merge->failure = CHANNEL_CORRUPT;
     return 0;
 }
 
@@ -270,7 +270,7 @@ void stream_read(struct merge *merge, struct stream *stream, uint64_t last_stamp
     bool is_first = true;
     for (; position != safe_head && LIKELY(!merge->failure); is_first = false) {
         if (UNLIKELY(position >= chunk_end)) {
-            merge->failure = MERGE_CORRUPT;
+            merge->failure = CHANNEL_CORRUPT;
             break;
         }
         const uint64_t word = load(&words[position]), *rest = &words[++position];

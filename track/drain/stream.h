@@ -1,10 +1,7 @@
 /* Decodes one thread's records for the merge. */
 #pragma once
 
-#include "track/drain/merge.h"
-
-#define MERGE_CORRUPT "the target overwrote the memory that it shares with the recorder"
-#define MERGE_OUT_OF_MEMORY "the recorder ran out of memory"
+#include "track/drain/merge_state.h"
 
 struct stream {
     uint64_t position;
@@ -26,4 +23,5 @@ void stream_read(struct merge *merge, struct stream *stream, uint64_t last_stamp
 /* The stamp of the stream's next record, or an earlier one. */
 uint64_t stream_peek(const struct stream *stream);
 
-void merge_flush_batch(struct merge *merge);
+/* Gives the sink the events that have been decoded so far. */
+void streams_flush_events(struct merge *merge);

@@ -55,6 +55,11 @@ static void forbid_memfd(void)
     forbid(SYS_memfd_create);
 }
 
+static void forbid_ppoll(void)
+{
+    forbid(SYS_ppoll);
+}
+
 /* Lets the program's own futex calls through, and little else. */
 static struct sock_fprog *small_filter(void)
 {
@@ -113,8 +118,10 @@ static void in_self(void)
     enter_sandbox();
     churn(300000);
     say("done");
-    while (hear())
+    while (hear()) {
+        churn(300000);
         say("done");
+    }
     leave();
 }
 
@@ -179,9 +186,11 @@ static void in_program(void)
 int main(int argc, char **argv)
 {
     static const struct mode sandboxes[] = {
-        {"libseccomp", allow_few},       {"prctl", by_prctl},        {"syscall", by_syscall},
-        {"instruction", by_instruction}, {"strict", be_strict},      {"tsc", stop_clock},
-        {"harmless", forbid_reboot},     {"no_memfd", forbid_memfd}, {0},
+        {"libseccomp", allow_few},   {"prctl", by_prctl},
+        {"syscall", by_syscall},     {"instruction", by_instruction},
+        {"strict", be_strict},       {"tsc", stop_clock},
+        {"harmless", forbid_reboot}, {"no_memfd", forbid_memfd},
+        {"no_ppoll", forbid_ppoll},  {0},
     };
     static const struct mode places[] = {
         {"self", in_self}, {"threads", among_threads}, {"fork", in_fork}, {"exec", in_program}, {0},

@@ -3,11 +3,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <heapattach.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -71,6 +74,13 @@ static int record_child(const char *output)
     return wait(&status) > 0 && status == 0 ? 0 : -1;
 }
 
+/* A filter that would end the recording, and that the kernel turns down for its unknown instruction. */
+static int fail_to_enter_sandbox(const char *unused)
+{
+    (void)unused;
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){1, &(struct sock_filter){.code = 0xffff}});
+}
+
 static int leave(const char *how)
 {
     fputs("buffered\n", stdout);
@@ -85,7 +95,7 @@ static const struct {
     int (*call)(const char *);
 } calls[] = {{"start", heapattach_start},  {"stop", stop},           {"leak", leak_blocks},
              {"reuse", reuse_descriptors}, {"alarms", start_alarms}, {"load", start_loading},
-             {"child", record_child},      {"leave", leave}};
+             {"child", record_child},      {"leave", leave},         {"sandbox", fail_to_enter_sandbox}};
 
 int main(void)
 {
