@@ -1,6 +1,8 @@
 /*
  * glibc's free memory is measured, where the heap stands still at both ends of the window. Otherwise it is inferred:
- * an allocator takes more from the system only while the live blocks need more than it has, and may keep that.
+ * an allocator takes more from the system only while the live blocks need more than it has, and may keep that. What
+ * it needed for the peaks before the window it has already, so a load that repeats those peaks explains no further
+ * rise.
  */
 #include "attach/analysis/accounting.h"
 
@@ -17,6 +19,8 @@ enum {
     MOST_WASTE_PER_BLOCK = 256 << 10,
     /* A rise of less than this share of a spike is not that spike's memory, which must have been given back. */
     LEAST_SHARE_OF_SPIKE = 8,
+    /* The same peak again can take this share more, since its blocks fall into other places. */
+    REPEATED_PEAK_SHARE = 16,
 };
 
 void accounting_note_reading(struct accounting *accounting, enum memory_reading reading, int64_t bytes)
@@ -25,6 +29,8 @@ void accounting_note_reading(struct accounting *accounting, enum memory_reading 
     if (reading == READING_ANONYMOUS) {
         if (!accounting->has_anonymous)
             accounting->start_anonymous = bytes;
+        if (!accounting->is_open)
+            accounting->earlier_anonymous = MAX(accounting->earlier_anonymous, bytes);
         accounting->anonymous = bytes;
         accounting->has_anonymous = true;
     } else if (reading == READING_SHARED_MEMORY) {
@@ -50,6 +56,12 @@ void accounting_note_events(struct accounting *accounting)
 {
     accounting->has_free_memory = false;
     accounting->has_events = accounting->is_open;
+}
+
+void accounting_note_earlier_level(struct accounting *accounting, struct heap_level level)
+{
+    if (level.bytes > accounting->earlier_peak.bytes)
+        accounting->earlier_peak = level;
 }
 
 void accounting_open_window(struct accounting *accounting, struct heap_level level)
@@ -79,16 +91,29 @@ static int64_t heap_growth(const struct accounting *accounting, struct heap_leve
            blocks * MOST_OVERHEAD_PER_BLOCK;
 }
 
+/* The most that the allocator can have to take from the system for this peak, given the peaks that it has served. */
+static int64_t most_needed(const struct accounting *accounting, struct heap_level peak)
+{
+    int64_t earlier = MAX(heap_growth(accounting, accounting->earlier_peak), 0), now = heap_growth(accounting, peak);
+    int64_t given_back = MAX(accounting->earlier_anonymous - accounting->start_anonymous, 0);
+    int64_t beyond = MAX(now - earlier, 0);
+    return given_back + MAX(MIN(now, earlier), 0) / REPEATED_PEAK_SHARE + beyond + waste(beyond, peak.blocks, 1);
+}
+
 static void settle(struct accounting *accounting, struct accounting_step step)
 {
     int64_t change = step.rise - accounting->rise, held = accounting->allocator;
     if (change < 0) {
-        /* The allocator's part is taken to fall first, and one that gives most of it back at once to keep nothing. */
+        /*
+         * The allocator's part is taken to fall first. One that gives most of it back at once is taken to keep nothing
+         * now, and later only what the small blocks leave that are live now.
+         */
         bool is_sudden = -change > held / 2;
-        held = MAX(is_sudden ? MIN(held + change, step.heap) : held + change, 0);
+        held = MAX(is_sudden ? MIN(held + change, step.small_blocks) : held + change, 0);
     } else {
         bool follows_spike = change >= (step.peak_bytes - held) / LEAST_SHARE_OF_SPIKE;
-        held = MAX(held, MIN(held + change, follows_spike ? step.most_kept : step.heap));
+        int64_t most = MIN(follows_spike ? step.most_kept : step.heap, accounting->most_needed);
+        held = MAX(held, MIN(held + change, most));
     }
     accounting->rise = step.rise;
     accounting->allocator = held;
@@ -101,10 +126,13 @@ void accounting_end_tick(struct accounting *accounting, struct heap_level level,
     struct accounting_step step = {
         .rise = accounting->anonymous - accounting->start_anonymous,
         .heap = heap,
+        .small_blocks = waste(heap, level.blocks, 1),
         .peak = highest,
         .most_kept = highest + waste(highest - heap, peak.blocks, 1),
         .peak_bytes = peak.bytes - accounting->start_level.bytes,
     };
+    accounting->most_needed =
+        MAX(accounting->most_needed, MAX(most_needed(accounting, peak), most_needed(accounting, level)));
     /* A reading can run ahead of the events that caused it, so each tick is settled once the next is known. */
     struct accounting_step previous = accounting->pending;
     previous.peak = MAX(previous.peak, step.peak);

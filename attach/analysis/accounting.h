@@ -27,6 +27,10 @@ struct accounting {
     int64_t anonymous, shared, children, free_memory;
     bool has_anonymous, has_shared, has_free_memory, is_glibc;
 
+    /* The highest before the window. */
+    struct heap_level earlier_peak;
+    int64_t earlier_anonymous;
+
     bool is_open, has_events;
     struct heap_level start_level;
     int64_t start_anonymous, start_shared, start_free_memory;
@@ -35,18 +39,22 @@ struct accounting {
 
     /* Counted from the window's start. `allocator` is the part of `rise` that the allocator is taken to hold. */
     int64_t rise, allocator, highest_unexplained;
+    int64_t most_needed; /* Bounds `allocator`. */
     struct accounting_step {
         int64_t rise;
-        int64_t heap, peak; /* With the allocator's overhead. */
-        int64_t most_kept;  /* What the allocator may hold after that peak, live blocks included. */
-        int64_t peak_bytes; /* As asked for. */
-    } pending;              /* The tick that ended last. */
+        int64_t heap, peak;   /* With the allocator's overhead. */
+        int64_t small_blocks; /* The most of `heap` that can be in blocks too small to go back on their own. */
+        int64_t most_kept;    /* What the allocator may hold after that peak, live blocks included. */
+        int64_t peak_bytes;   /* As asked for. */
+    } pending;                /* The tick that ended last. */
 };
 
 /* Call accounting_note_events() first, if there were any since the last call. */
 void accounting_note_reading(struct accounting *accounting, enum memory_reading reading, int64_t bytes);
 void accounting_note_events(struct accounting *accounting);
 
+/* For each level that the heap reaches before the window. */
+void accounting_note_earlier_level(struct accounting *accounting, struct heap_level level);
 void accounting_open_window(struct accounting *accounting, struct heap_level level);
 
 /* `peak` is the highest level within the tick. */

@@ -47,11 +47,6 @@ static void add_site(void *context, const struct site *site)
     ARRAY_PUSH(&analysis->tallies, tally);
 }
 
-static struct heap_level whole_heap(const struct analysis *analysis)
-{
-    return (struct heap_level){analysis->live + analysis->filtered_live, analysis->blocks};
-}
-
 /* The volume moves with every allocation that is counted, and the number of blocks with every free. */
 static void note_events(struct analysis *analysis)
 {

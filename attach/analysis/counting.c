@@ -168,6 +168,8 @@ void analysis_settle(void *context)
         analysis->options.observer.settle(analysis->options.observer.context);
     if (analysis->phase == IN_WINDOW)
         note_high(analysis);
+    else if (analysis->phase == BEFORE_WINDOW)
+        accounting_note_earlier_level(&analysis->accounting, whole_heap(analysis));
 }
 
 static __attribute__((noinline)) bool apply_as_change(struct analysis *analysis, const struct trace_event *event)

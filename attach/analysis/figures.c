@@ -84,15 +84,24 @@ static double variance_of(const struct figures *figures, enum metric metric)
  * the variance is itself too small just when the estimate is, and with none it is 0. So the margin has the form of the
  * score interval for a Poisson count, whose unit is the most that one sample can add. No sample then gives 3.84 units.
  */
-int64_t figures_error(const struct figures *figures, enum metric metric)
+static int64_t margin(const struct figures *figures, enum metric metric, uint64_t smallest_block)
 {
-    enum { SMALLEST_BLOCK = 8 };
     double interval = figures->sample_interval, variance = variance_of(figures, metric);
     if (interval == 0 || metric == METRIC_TEMPORARY)
         return 0;
-    double unit = metrics[metric].is_bytes ? interval : weight_factor(SMALLEST_BLOCK, (uint64_t)interval) - 1;
+    double unit = metrics[metric].is_bytes ? interval : weight_factor(smallest_block, (uint64_t)interval) - 1;
     /* The highest of many estimates is too high. There is about one for each time that the heap turned over. */
     double estimates = metric == METRIC_PEAK ? figures->variance[METRIC_BYTES] / (variance + unit * unit) : 1;
     double for_peak = 2 * log(fmax(estimates, 1)), half_floor = (1.96 * 1.96 + for_peak) * unit / 2;
     return llround(fmin(half_floor + sqrt((2.2 * 2.2 + for_peak) * variance + half_floor * half_floor), 0x1p60));
+}
+
+int64_t figures_error(const struct figures *figures, enum metric metric)
+{
+    return margin(figures, metric, SMALLEST_USUAL_BLOCK);
+}
+
+int64_t figures_most_missed(const struct figures *figures, enum metric metric)
+{
+    return margin(figures, metric, 0);
 }

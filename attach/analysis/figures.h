@@ -57,8 +57,14 @@ struct figures figures_change(const struct figures *before, const struct figures
 /* The `after` that a change was made from. */
 struct figures figures_undo_change(const struct figures *before, const struct figures *change);
 
+/* Bytes that were not seen are taken to be in blocks of at least this size. */
+enum { SMALLEST_USUAL_BLOCK = 8 };
+
 /* The true value lies within this much of the estimate, at least 19 times out of 20. */
 int64_t figures_error(const struct figures *figures, enum metric metric);
+
+/* By how much the estimate may be too low, even if the blocks that no sample hit are all smaller than usual. */
+int64_t figures_most_missed(const struct figures *figures, enum metric metric);
 
 /* With missed frees, some of what looks leaked may have been freed unseen. */
 static inline bool figures_are_unsure(const struct figures *figures)

@@ -1,4 +1,4 @@
-/* What an analysis has counted so far. analysis.c and counting.c keep it, and result.c reads it. */
+/* What an analysis has counted so far. analysis.c, counting.c and variances.c keep it, and result.c reads it. */
 #pragma once
 
 #include "attach/analysis/accounting.h"
@@ -80,6 +80,11 @@ struct analysis {
     struct page_density pages;
     struct spans spans;
 };
+
+static inline struct heap_level whole_heap(const struct analysis *analysis)
+{
+    return (struct heap_level){analysis->live + analysis->filtered_live, analysis->blocks};
+}
 
 /* For struct trace_sink. */
 size_t analysis_apply_events(void *context, const struct trace_event *events, size_t count);

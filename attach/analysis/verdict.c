@@ -65,13 +65,10 @@ static void allow_for_missed_frees(struct limit *limit, const struct result *res
 
 static void allow_for_sampling(struct limit *limit, const struct result *result, const struct result *baseline)
 {
-    double error = (double)figures_error(&result->totals, limit->metric);
-    if (baseline)
-        error = hypot(error, (double)figures_error(&baseline->totals, limit->metric));
-    /* The error allows for unseen blocks of eight bytes. Of single bytes, three intervals' worth can go unseen. */
-    double unseen = metrics[limit->metric].is_bytes ? 0 : 3;
-    limit->high += llround(hypot(error, unseen * (double)result->sample_interval));
-    limit->low -= llround(hypot(error, baseline ? unseen * (double)baseline->sample_interval : 0));
+    const struct figures *now = &result->totals, *before = baseline ? &baseline->totals : &(struct figures){0};
+    enum metric metric = limit->metric;
+    limit->high += llround(hypot((double)figures_most_missed(now, metric), (double)figures_error(before, metric)));
+    limit->low -= llround(hypot((double)figures_error(now, metric), (double)figures_most_missed(before, metric)));
 }
 
 static bool straddles(const struct limit *limit)
@@ -87,8 +84,7 @@ static void raise_doubt(struct limit *limit, const char *doubt)
 
 static void allow_for_unseen(struct limit *limit, int64_t base, int64_t bytes, const char *doubt)
 {
-    enum { SMALLEST_BLOCK = 8 };
-    limit->high = MAX(limit->high, base + (metrics[limit->metric].is_bytes ? bytes : bytes / SMALLEST_BLOCK));
+    limit->high = MAX(limit->high, base + (metrics[limit->metric].is_bytes ? bytes : bytes / SMALLEST_USUAL_BLOCK));
     raise_doubt(limit, doubt);
 }
 

@@ -2,6 +2,7 @@
 #include "attach/base/text.h"
 #include "attach/cli/commands.h"
 #include "attach/cli/print.h"
+#include "attach/process/blind_spots.h"
 #include "attach/process/program.h"
 #include "attach/ptrace/injection.h"
 #include "attach/ptrace/libc.h"
@@ -109,10 +110,12 @@ static void print_coverage(const struct program *program)
         free(names);
     }
     print_row("missed", "blocks allocated before the attach, and calls through a saved pointer to malloc or free");
-    char *blind_spots = process_find_blind_spots(program->process);
-    if (blind_spots)
-        print_row("", "%s", blind_spots);
-    free(blind_spots);
+    struct blind_spots blind_spots = blind_spots_find(program->process);
+    if (blind_spots.unseen)
+        print_row("", "%s", blind_spots.unseen);
+    if (blind_spots.idle)
+        print_row("", "%s", blind_spots.idle);
+    blind_spots_deinit(&blind_spots);
     pid_array descendants = {0};
     process_list_descendants(program->process, &descendants);
     if (descendants.count)

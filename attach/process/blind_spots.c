@@ -1,6 +1,8 @@
-/* Finds an allocator that the hooks cannot reach, above all one that is linked into the executable. */
+#include "attach/process/blind_spots.h"
+
 #include "attach/process/procfs.h"
 #include "attach/process/program.h"
+#include "track/base/allocators.h"
 
 #include <fcntl.h>
 #include <gelf.h>
@@ -8,20 +10,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-enum allocator_row { JEMALLOC, MIMALLOC, TCMALLOC, RPMALLOC, SNMALLOC, OWN_MALLOC, ALLOCATOR_COUNT };
-
-/* A stripped executable is known by a message that only the allocator itself contains. */
-static const struct {
-    const char *name, *symbols[5], *message;
-} allocators[ALLOCATOR_COUNT] = {
-    [JEMALLOC] = {"jemalloc", {"je_malloc", "je_mallocx", "_rjem_malloc", "_rjem_mallocx"}, "<jemalloc>: Error in"},
-    [MIMALLOC] = {"mimalloc", {"mi_malloc", "mi_malloc_aligned"}, "mimalloc: error: "},
-    [TCMALLOC] = {"tcmalloc", {"tc_malloc", "TCMallocInternalMalloc"}, "TCMALLOC_RELEASE_RATE"},
-    [RPMALLOC] = {"rpmalloc", {"rpmalloc"}, NULL},
-    [SNMALLOC] = {"snmalloc", {"sn_malloc", "sn_rust_alloc"}, NULL},
-    [OWN_MALLOC] = {"its own malloc", {"malloc"}, NULL},
-};
 
 enum { LARGEST_SECTION = 1 << 30 };
 
@@ -33,7 +21,7 @@ struct executable_contents {
 static void match_symbol(struct executable_contents *contents, const char *name)
 {
     for (size_t i = 0; i < ALLOCATOR_COUNT; i++)
-        for (const char *const *symbol = allocators[i].symbols; *symbol; symbol++)
+        for (const char *const *symbol = allocator_kinds[i].symbols; *symbol; symbol++)
             contents->has[i] |= strcmp(name, *symbol) == 0;
 }
 
@@ -79,8 +67,8 @@ static void search_file(struct executable_contents *contents, int file)
             search_symbols(contents, elf, section, &header);
     }
     for (size_t i = 0; stripped && i < ALLOCATOR_COUNT; i++)
-        contents->has[i] |= allocators[i].message && has_text(constants, allocators[i].message);
-    contents->is_rust = contents->has[MIMALLOC] && has_text(constants, "/library/core/src/");
+        contents->has[i] |= allocator_kinds[i].message && has_text(constants, allocator_kinds[i].message);
+    contents->is_rust = contents->has[ALLOCATOR_MIMALLOC] && has_text(constants, "/library/core/src/");
     elf_end(elf);
 }
 
@@ -91,7 +79,7 @@ static struct executable_contents search_executable(const struct program *progra
         return contents;
     const struct mapped_object *executable = &program->executable->object;
     for (size_t i = 0; i < ALLOCATOR_COUNT; i++)
-        for (const char *const *symbol = allocators[i].symbols; *symbol; symbol++)
+        for (const char *const *symbol = allocator_kinds[i].symbols; *symbol; symbol++)
             contents.has[i] |= object_find_address(executable, *symbol) != 0;
     int file = maps_open_file(&program->maps, program->process, executable->start);
     if (file >= 0) {
@@ -154,7 +142,7 @@ static bool python_uses_mimalloc(const struct program *program, const struct map
 /* Rust's linker drops an allocator that is not the program's own. */
 static bool uses_mimalloc(const struct program *program, const struct executable_contents *contents)
 {
-    return contents->has[OWN_MALLOC] || !contents->imports_malloc || contents->is_rust ||
+    return contents->has[ALLOCATOR_MALLOC] || !contents->imports_malloc || contents->is_rust ||
            has_anonymous_mapping(program, may_be_mimalloc_heap);
 }
 
@@ -170,49 +158,41 @@ static bool has_unlisted_namespace(const struct program *program)
 }
 
 /* Only mimalloc can be seen to be idle: jemalloc and tcmalloc set up their heaps at the start, used or not. */
-static char *describe_blind_spot(const struct program *program)
+static struct blind_spots examine(const struct program *program)
 {
+    struct blind_spots spots = {0};
     struct executable_contents contents = search_executable(program);
     const struct mapped_object *python = find_python_with_mimalloc(program);
-    if (python && python_uses_mimalloc(program, python))
-        return xstrdup("this Python allocates from its bundled mimalloc, and those calls cannot be seen");
-    contents.has[MIMALLOC] &= contents.has[OWN_MALLOC] || (!python && uses_mimalloc(program, &contents));
-    for (size_t i = 0; i < ALLOCATOR_COUNT; i++)
+    if (python && python_uses_mimalloc(program, python)) {
+        spots.unseen = xstrdup("this Python allocates from its bundled mimalloc, and those calls cannot be seen");
+        return spots;
+    }
+    bool is_idle = python ? !contents.has[ALLOCATOR_MALLOC] : !uses_mimalloc(program, &contents);
+    /* Python chooses its allocator once, at the start. Another program may yet turn to it. */
+    if (contents.has[ALLOCATOR_MIMALLOC] && is_idle && !python)
+        spots.idle = xstrdup("the executable holds mimalloc but has not used it so far; calls to it would not be seen");
+    contents.has[ALLOCATOR_MIMALLOC] &= !is_idle;
+    for (size_t i = 0; i < ALLOCATOR_COUNT && !spots.unseen; i++)
         if (contents.has[i])
-            return xasprintf(
-                "the executable has %s linked in statically, and its calls to that allocator cannot be seen",
-                allocators[i].name);
-    if (has_unlisted_namespace(program))
-        return xstrdup("the process has used dlmopen, and before glibc 2.35 what that loads cannot be seen");
-    return NULL;
+            spots.unseen = xasprintf(
+                "the executable has %s%s linked in statically, and its calls to that allocator cannot be seen",
+                i == ALLOCATOR_MALLOC ? "its own " : "", allocator_kinds[i].name);
+    if (!spots.unseen && has_unlisted_namespace(program))
+        spots.unseen = xstrdup("the process has used dlmopen, and before glibc 2.35 what that loads cannot be seen");
+    return spots;
 }
 
-/* Python chooses its allocator once, at the start. */
-static char *describe_idle_allocator(const struct program *program)
-{
-    if (find_python_with_mimalloc(program))
-        return NULL;
-    struct executable_contents contents = search_executable(program);
-    if (!contents.has[MIMALLOC] || uses_mimalloc(program, &contents))
-        return NULL;
-    return xstrdup("the executable holds mimalloc but has not used it so far; calls to it would not be seen");
-}
-
-static char *examine(const struct process *process, char *(*describe)(const struct program *))
+struct blind_spots blind_spots_find(const struct process *process)
 {
     struct program program;
     struct error ignored;
-    char *text = program_init(&program, process, &ignored) ? describe(&program) : NULL;
+    struct blind_spots spots = program_init(&program, process, &ignored) ? examine(&program) : (struct blind_spots){0};
     program_deinit(&program);
-    return text;
+    return spots;
 }
 
-char *process_find_blind_spots(const struct process *process)
+void blind_spots_deinit(struct blind_spots *spots)
 {
-    return examine(process, describe_blind_spot);
-}
-
-char *process_find_idle_allocator(const struct process *process)
-{
-    return examine(process, describe_idle_allocator);
+    free(spots->unseen);
+    free(spots->idle);
 }

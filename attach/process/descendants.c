@@ -1,9 +1,10 @@
-/* A process's descendants. */
-#include "attach/process/procfs.h"
+#include "attach/process/descendants.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
+#include <unistd.h>
 
 static bool is_alive(pid_t pid)
 {
@@ -40,4 +41,31 @@ void process_list_descendants(const struct process *process, pid_array *descenda
         snprintf(tasks, sizeof tasks, "/proc/%d/task", descendants->items[next]);
         list_children(AT_FDCWD, tasks, descendants);
     }
+}
+
+bool descendant_read_stat(pid_t pid, struct task_stat *stat)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    return procfs_read_stat(AT_FDCWD, path, stat);
+}
+
+uint64_t descendant_anonymous_size(pid_t pid)
+{
+    char *status = procfs_read(AT_FDCWD, "/proc/%d/status", pid);
+    uint64_t size = (uint64_t)(procfs_number(status, "RssAnon", 0) + procfs_number(status, "VmSwap", 0)) * 1024;
+    free(status);
+    return size;
+}
+
+uint64_t descendant_notable_growth(pid_t pid)
+{
+    struct task_stat stat;
+    if (!descendant_read_stat(pid, &stat))
+        return 0;
+    /* A fork's size includes the pages that it shares with its parent. Those that it has touched are its own. */
+    uint64_t size = descendant_anonymous_size(pid);
+    if (stat.flags & TASK_FORKED_WITHOUT_EXEC)
+        size = MIN(size, stat.faults * (uint64_t)getpagesize());
+    return size - MIN(size, HELPER_COMMAND_BYTES);
 }

@@ -62,9 +62,3 @@ pid_t process_find_live_thread(const struct process *process);
 /* These append to the array. Descendants come parents first, without zombies. */
 void process_list_threads(const struct process *process, pid_array *threads);
 void process_list_descendants(const struct process *process, pid_array *descendants);
-
-/* Says which allocations no hook can see, or returns NULL when nothing is known to be missed. The caller frees it. */
-char *process_find_blind_spots(const struct process *process);
-
-/* The same for an allocator that the process holds but is not seen to use, which is only worth a note. */
-char *process_find_idle_allocator(const struct process *process);

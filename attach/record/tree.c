@@ -2,7 +2,7 @@
 
 #include "attach/base/clock.h"
 #include "attach/base/remark.h"
-#include "attach/process/procfs.h"
+#include "attach/process/descendants.h"
 #include "attach/record/common/channel_file.h"
 #include "attach/record/common/messages.h"
 #include "attach/record/control/socket.h"
@@ -167,6 +167,7 @@ static void add_member(struct process_tree *tree, const struct found_process *fo
         .offered_channel = found->channel,
         /* A forked child has its parent's blocks, and its parent's library. */
         .is_from_start = found->channel >= 0 && !process_is_fork(process),
+        .is_newcomer = tree->phase == TREE_RECORDING,
         .tree = tree->pid,
         .earlier_marks = (const char *const *)tree->marks.items,
         .earlier_mark_count = tree->marks.count,
@@ -334,6 +335,8 @@ static void remove_member(struct process_tree *tree, size_t index)
         FILE *stream = state == PROCESS_RUNNING ? stream_for_problem(tree) : NULL;
         if (stream)
             fputs(outcome.remarks, stream);
+    } else if (tree->is_asked_to_stop && tree->phase == TREE_RECORDING) {
+        tree->discovery.missed_count += descendant_notable_growth(member.pid) > 0;
     }
     if (goes_on && (outcome.has_execed || (has_failed && state == PROCESS_EXECED)))
         follow_exec(tree, &process);
@@ -394,6 +397,11 @@ bool tree_selects(const struct process_tree *tree, pid_t pid, const struct tree_
 
 void tree_stop(struct process_tree *tree, pid_t pid, struct ending ending)
 {
+    if (pid == tree->pid && tree->phase == TREE_RECORDING && follows_children(tree)) {
+        process_list recorded = list_processes(tree);
+        discovery_stop(&tree->discovery, &recorded);
+        free(recorded.items);
+    }
     tree->is_asked_to_stop |= pid == tree->pid;
     for (size_t i = 0; i < tree->members.count; i++)
         if (tree_selects(tree, pid, &tree->members.items[i]))

@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 import pytest
 
 from borrowing import ready
-from harness import COMMAND, compile_target, heapattach, report_json, run
-from recording import attach, order, paths, preloading
+from harness import COMMAND, compile_target, heapattach, report_json, run, wait_until
+from recording import attach, has_channel, order, paths, preloading
 from tracegen import small_recording
 
 MIB = 1 << 20
@@ -105,6 +105,14 @@ def test_an_unseen_leak_into_kept_memory_gets_no_verdict(record, warm_up, load):
     gate(record(*load, "pointer 8192", warm_up=warm_up), status=4)
 
 
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+@pytest.mark.parametrize("way", ["mmap-requests", "pointer-requests"])
+def test_peaks_that_the_warm_up_had_too_hide_no_leak_under_continuous_load(record, allocator, way):
+    for kib, status in (0, 0), (6144, 4):
+        traces = record(f"{way} {kib}", warm_up=["busy 2", f"{way} 0"], LD_PRELOAD=ALLOCATORS[allocator])
+        gate(traces, status=status)
+
+
 def test_growth_before_the_window_does_not_count(record):
     gate(record("idle 0", warm_up=["mmap 8192", "pointer 8192", "lasting-child 8192"]), status=0)
 
@@ -147,6 +155,36 @@ def test_a_child_that_leaks_never_passes(record, way):
     assert "--children" in ElementTree.parse("junit.xml").find(".//error").get("message")
     gate(traces, "--max-growth", "1M", "--heap-only", status=0)
     gate(record(f"{way} 40000", options=["--children"]), status=(1, 4))
+
+
+@pytest.mark.parametrize("way", ["mapping-child", "late-child", "lasting-program"])
+def test_a_child_that_grows_before_it_has_a_trace_never_passes(record, way):
+    gate(record(f"{way} 20000", options=["--children"]), status=(1, 4))
+    gate(record(f"{way} 64", options=["--children"]), status=0)
+
+
+def test_what_a_new_program_gained_before_it_was_attached_to_is_unexplained(spawn):
+    service = ready(spawn(program()))
+    attach(service.pid, "--children")
+    heapattach("--mark", "warm", service.pid)
+    order(service, "lasting-program 20000")
+    wait_until(lambda: heapattach("--status", service.pid).stdout.count("paused one thread") == 2)
+    heapattach("--mark", "live", service.pid)
+    order(service, "idle 0")
+    traces = paths(heapattach("--detach", service.pid))
+    gate(traces, status=(1, 4))
+    gate(traces, "--max-rss-growth", "16M", status=1)
+    heapattach("check", "--since", "live", "--max-growth", "1M", *traces, status=0)
+
+
+def test_a_recording_that_ends_early_still_tells_of_unexplained_growth(spawn):
+    service = ready(spawn(program()))
+    attach(service.pid, "--max-size", "64k", "-o", "t")
+    order(service, "mmap 8192")
+    while has_channel(service.pid):
+        order(service, "fragment 100")
+    closing = heapattach("--detach", service.pid, status=4).stderr
+    assert "stopped early" in closing and "unexplained" in closing
 
 
 def test_a_program_behind_a_wrapper_needs_children():

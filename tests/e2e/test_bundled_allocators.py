@@ -26,6 +26,7 @@ def unseen_allocator(spawn, flags, first_line, **settings):
 @pytest.mark.parametrize("flags", [(), PYTHON], ids=["program", "python"])
 def test_an_idle_allocator_leaves_the_verdict(spawn, strip, flags):
     assert unseen_allocator(spawn, flags + strip, "malloc") is None
+    assert ("has not used it so far" in heapattach("report", "trace").stdout) == (flags != PYTHON)
 
 
 @STRIPPED

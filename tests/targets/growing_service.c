@@ -80,6 +80,47 @@ static void fragment(size_t kib)
     free(blocks);
 }
 
+/* Requests that each need 4 MiB for a while. Between them they grow by this much in the given way. */
+static void serve_requests(void (*grow)(size_t kib), size_t kib)
+{
+    enum { REQUESTS = 32, BLOCKS = 4096 };
+    static void *blocks[BLOCKS];
+    for (size_t request = 0; request < REQUESTS; request++) {
+        for (size_t i = 0; i < BLOCKS; i++)
+            blocks[i] = touch(malloc(KIB), KIB);
+        grow(kib / REQUESTS);
+        usleep(5000);
+        for (size_t i = 0; i < BLOCKS; i++)
+            free(blocks[i]);
+    }
+}
+
+static void by_mmap_in_requests(size_t kib)
+{
+    serve_requests(by_mmap, kib);
+}
+
+static void by_stored_pointer_in_requests(size_t kib)
+{
+    serve_requests(by_stored_pointer, kib);
+}
+
+static void *allocate_for_ever(void *unused)
+{
+    for (;; usleep(10)) {
+        void *volatile block = malloc(100);
+        free(block);
+    }
+    return unused;
+}
+
+/* From now on the heap never stands still. */
+static void keep_busy(size_t thread_count)
+{
+    for (pthread_t thread; thread_count--;)
+        pthread_create(&thread, NULL, allocate_for_ever, NULL);
+}
+
 static void *fragment_and_stay(void *request)
 {
     fragment(((size_t *)request)[0]);
@@ -109,20 +150,71 @@ static void by_brief_child(size_t kib)
     wait(NULL);
 }
 
-static void by_lasting_child(size_t kib)
+/* The child says so on its standard output, once it has grown. */
+static _Noreturn void report_and_stay(void)
+{
+    if (write(STDOUT_FILENO, "", 1) != 1)
+        abort();
+    for (;;)
+        pause();
+}
+
+static void start_lasting_child(void (*grow)(size_t kib), size_t kib)
 {
     int done[2];
-    char byte = 0;
+    char byte;
     if (pipe(done) != 0)
         abort();
     if (fork() == 0) {
         prctl(PR_SET_PDEATHSIG, 9);
-        by_malloc(kib);
-        while (write(done[1], &byte, 1) == 1)
-            pause();
+        dup2(done[1], STDOUT_FILENO);
+        grow(kib);
+        report_and_stay();
     }
     if (read(done[0], &byte, 1) != 1)
         abort();
+}
+
+static void by_lasting_child(size_t kib)
+{
+    start_lasting_child(by_malloc, kib);
+}
+
+/* It never calls malloc. */
+static void by_mapping_child(size_t kib)
+{
+    start_lasting_child(by_mmap, kib);
+}
+
+static void by_mmap_before_malloc(size_t kib)
+{
+    by_mmap(kib);
+    by_malloc(1);
+}
+
+static void by_late_child(size_t kib)
+{
+    start_lasting_child(by_mmap_before_malloc, kib);
+}
+
+static void by_malloc_and_stay(size_t kib)
+{
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    by_malloc(kib);
+    report_and_stay();
+}
+
+static void become_lasting_program(size_t kib)
+{
+    char size[32];
+    snprintf(size, sizeof size, "%zu", kib);
+    execl(program, program, "stay", size, NULL);
+    abort();
+}
+
+static void by_lasting_program(size_t kib)
+{
+    start_lasting_child(become_lasting_program, kib);
 }
 
 static void spawn_and_wait(char **command)
@@ -162,6 +254,13 @@ static void serve(const char *way, size_t amount)
                 {"arenas", fragment_on_threads},
                 {"brief-child", by_brief_child},
                 {"lasting-child", by_lasting_child},
+                {"mapping-child", by_mapping_child},
+                {"late-child", by_late_child},
+                {"lasting-program", by_lasting_program},
+                {"stay", by_malloc_and_stay},
+                {"mmap-requests", by_mmap_in_requests},
+                {"pointer-requests", by_stored_pointer_in_requests},
+                {"busy", keep_busy},
                 {"program", by_program},
                 {"helpers", run_helpers}};
     free(touch(malloc(100), 100));

@@ -1,13 +1,12 @@
 #include "attach/record/children/discovery.h"
 
 #include "attach/base/clock.h"
-#include "attach/process/procfs.h"
+#include "attach/process/descendants.h"
 #include "attach/ptrace/injection.h"
 #include "attach/record/common/channel_file.h"
 
 #include <fcntl.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -157,14 +156,18 @@ static bool is_recorded(const process_list *recorded, pid_t pid)
     return false;
 }
 
+/* Our own commands are among the descendants of a shell that records itself. */
+static bool is_ours(pid_t pid, const struct task_stat *stat)
+{
+    return pid == getpid() || strcmp(stat->name, "heapattach") == 0;
+}
+
 /* Has the process attached to, unless it is going to make an offer. Returns where it then stands. */
 static enum standing decide(const struct discovery_pass *pass, pid_t pid, const struct task_stat *stat,
                             enum standing standing)
 {
     struct discovery *discovery = pass->discovery;
-    /* Our own commands are among the descendants of a shell that records itself. */
-    if (standing == SIGHTED_AND_TRIED || pid == getpid() || strcmp(stat->name, "heapattach") == 0 ||
-        is_recorded(pass->recorded, pid))
+    if (standing == SIGHTED_AND_TRIED || is_ours(pid, stat) || is_recorded(pass->recorded, pid))
         return SIGHTED_AND_TRIED;
     bool may_be_hooked =
         (stat->flags & TASK_FORKED_WITHOUT_EXEC) && pass->forks_have_hooks && standing != SIGHTED_AND_DUE;
@@ -187,18 +190,11 @@ static enum standing decide(const struct discovery_pass *pass, pid_t pid, const 
     return SIGHTED_AND_TRIED;
 }
 
-static bool read_stat(pid_t pid, struct task_stat *stat)
-{
-    char path[32];
-    snprintf(path, sizeof path, "/proc/%d/stat", pid);
-    return procfs_read_stat(AT_FDCWD, path, stat);
-}
-
 /* The sighting is 0 for a pid that is new. One that is not known to be a descendant must still be the same process. */
 static void consider(const struct discovery_pass *pass, pid_t pid, uint64_t sighting, bool is_descendant)
 {
     struct task_stat stat;
-    bool is_there = read_stat(pid, &stat) && (stat.state != 'Z' || is_descendant);
+    bool is_there = descendant_read_stat(pid, &stat) && (stat.state != 'Z' || is_descendant);
     bool is_same = is_there && stat.start_time == sighting >> STANDING_BITS;
     if (is_same || (is_there && is_descendant))
         note(pass->discovery, pid, stat.start_time,
@@ -260,13 +256,28 @@ void discovery_give_up(struct discovery *discovery)
     }
 }
 
+void discovery_stop(struct discovery *discovery, const process_list *recorded)
+{
+    pid_array descendants = {0};
+    list_descendants(recorded, &descendants);
+    for (size_t i = 0; i < descendants.count; i++) {
+        pid_t pid = descendants.items[i];
+        const struct table_entry *known = table_find(&discovery->sightings, (uint64_t)pid);
+        struct task_stat stat;
+        discovery->missed_count += (!known || is_expected(known)) && !is_recorded(recorded, pid) &&
+                                   descendant_read_stat(pid, &stat) && !is_ours(pid, &stat) &&
+                                   descendant_notable_growth(pid);
+    }
+    free(descendants.items);
+}
+
 size_t discovery_count_gone(const struct discovery *discovery, pid_t root)
 {
     size_t count = discovery->known_count;
     for (size_t i = 0; i < discovery->sightings.capacity && count; i++) {
         const struct table_entry *entry = &discovery->sightings.entries[i];
         struct task_stat stat;
-        count -= entry->key && (pid_t)entry->key != root && read_stat((pid_t)entry->key, &stat) &&
+        count -= entry->key && (pid_t)entry->key != root && descendant_read_stat((pid_t)entry->key, &stat) &&
                  stat.start_time == entry->value >> STANDING_BITS;
     }
     return count;

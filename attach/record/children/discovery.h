@@ -46,6 +46,9 @@ void discovery_follow_exec(struct discovery *discovery, const process_list *reco
 /* Counts the programs that were still awaited as missed. */
 void discovery_give_up(struct discovery *discovery);
 
+/* At a recording's end: counts as missed the living descendants that have no trace yet, but have grown. */
+void discovery_stop(struct discovery *discovery, const process_list *recorded);
+
 /* How many of the descendants that were seen have gone since. */
 size_t discovery_count_gone(const struct discovery *discovery, pid_t root);
 

@@ -39,6 +39,33 @@ void message_recorded(FILE *stream, const struct process *process, const char *p
            strcmp(path, "-") == 0 ? "standard output" : path);
 }
 
+void message_warning(FILE *stream, enum warning_topic topic, const char *text)
+{
+    remark(stream, "%s: %s", topic == WARNING_NOTE ? "note" : "warning", text);
+}
+
+void message_raw_totals(FILE *stream, struct heap_totals totals)
+{
+    remark(stream, "%s allocations of %s in all", units_count(totals.allocations).text,
+           units_size(totals.allocated_bytes).text);
+}
+
+void message_lost_events(FILE *stream, uint64_t count)
+{
+    remark(stream, "the trace is incomplete: %s events were lost", units_count(count).text);
+}
+
+void message_cannot_write(FILE *stream, const char *path, int error_number)
+{
+    remark(stream, "the trace is incomplete: cannot write %s: %s", path, strerror(error_number));
+}
+
+void message_ended_early(FILE *stream, struct ending ending)
+{
+    remark(stream, "%s: %s", ending.reason == END_CUT ? "the trace is incomplete" : "recording stopped early",
+           ending.cause);
+}
+
 void message_not_restored(FILE *stream, const struct process *process, struct error *error)
 {
     process_add_context(process, "cannot remove the hooks from", error);

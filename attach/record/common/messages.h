@@ -19,6 +19,11 @@ void message_progress(FILE *stream, const struct process *process, const char *p
                       const struct recording_options *options, const struct trace_progress *progress);
 
 void message_recorded(FILE *stream, const struct process *process, const char *path);
+void message_warning(FILE *stream, enum warning_topic topic, const char *text);
+void message_raw_totals(FILE *stream, struct heap_totals totals);
+void message_lost_events(FILE *stream, uint64_t count);
+void message_cannot_write(FILE *stream, const char *path, int error_number);
+void message_ended_early(FILE *stream, struct ending ending);
 void message_not_restored(FILE *stream, const struct process *process, struct error *error);
 void message_ran_another_program(FILE *stream, const struct process *process);
 void message_died(FILE *stream, const struct process *process);

@@ -5,10 +5,9 @@
 #include "attach/record/session/child_growth.h"
 
 #include "attach/base/clock.h"
-#include "attach/process/procfs.h"
+#include "attach/process/descendants.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -16,21 +15,13 @@
 
 #define SEARCH_INTERVAL (100 * MILLISECOND)
 
-enum {
-    TIME_BETWEEN_SEARCHES = 200,    /* In lengths of a search, which is slow with many threads or children. */
-    HELPER_COMMAND_BYTES = 1 << 20, /* Starting a small program faults in less than this. */
-};
+enum { TIME_BETWEEN_SEARCHES = 200 }; /* In lengths of a search, which is slow with many threads or children. */
 
-static uint64_t anonymous_size(const char *status)
+static uint64_t parent_size(pid_t pid)
 {
-    return (uint64_t)(procfs_number(status, "RssAnon", 0) + procfs_number(status, "VmSwap", 0)) * 1024;
-}
-
-static uint64_t parent_size(const char *status)
-{
-    char *of_parent = procfs_read(AT_FDCWD, "/proc/%ld/status", procfs_number(status, "PPid", 0));
-    uint64_t size = anonymous_size(of_parent);
-    free(of_parent);
+    char *status = procfs_read(AT_FDCWD, "/proc/%d/status", pid);
+    uint64_t size = descendant_anonymous_size((pid_t)procfs_number(status, "PPid", 0));
+    free(status);
     return size;
 }
 
@@ -38,21 +29,17 @@ static uint64_t parent_size(const char *status)
 static bool update(struct watched_child *child, bool is_older_than_recording, uint64_t *collected_faults)
 {
     /* In this order: after an exec between the two, the memory is not taken for the new program's. */
-    char path[32];
     struct task_stat stat;
-    snprintf(path, sizeof path, "/proc/%d/stat", child->pid);
-    if (!procfs_read_stat(AT_FDCWD, path, &stat) || (child->start_time && child->start_time != stat.start_time))
+    if (!descendant_read_stat(child->pid, &stat) || (child->start_time && child->start_time != stat.start_time))
         return false;
-    char *status = procfs_read(AT_FDCWD, "/proc/%d/status", child->pid);
-    uint64_t size = anonymous_size(status);
+    uint64_t size = descendant_anonymous_size(child->pid);
     bool is_fork = stat.flags & TASK_FORKED_WITHOUT_EXEC;
     if (is_older_than_recording)
         child->baseline = size;
     else if (!child->start_time && is_fork)
-        child->baseline = MIN(size, parent_size(status));
+        child->baseline = MIN(size, parent_size(child->pid));
     else if (child->is_fork && !is_fork)
         child->baseline = 0;
-    free(status);
     *collected_faults += is_older_than_recording ? 0 : stat.child_faults - child->child_faults;
     child->start_time = stat.start_time;
     child->is_fork = is_fork;
@@ -92,6 +79,7 @@ static uint64_t search(struct child_growth *growth, bool is_first, uint64_t *end
     uint64_t start = clock_now(), collected_faults = 0;
     size_t living = 0;
     add_new_children(growth);
+    growth->has_seen_children |= growth->children.count > 0;
     for (size_t i = 0; i < growth->children.count; i++) {
         struct watched_child child = growth->children.items[i];
         if (update(&child, is_first, &collected_faults)) {
@@ -143,6 +131,7 @@ struct child_growth_reading child_growth_read(struct child_growth *growth, bool 
     struct child_growth_reading reading = {0};
     uint64_t faults = read_collected_faults(growth), known_before = growth->known_faults;
     pid_t latest_pid = read_latest_pid();
+    growth->has_seen_children |= faults > 0;
     bool is_due = thorough || clock_now() >= growth->next_search || (faults && growth->children.count);
     if (growth->follows_living && is_due) {
         faults += search(growth, false, &reading.ended);

@@ -15,6 +15,7 @@ struct watched_child {
 struct child_growth {
     const struct process *process;
     bool follows_living; /* Without this, it only notices the children that the process collects. */
+    bool has_seen_children;
     ARRAY(struct watched_child) children;
     uint64_t child_faults; /* The process's own count. */
     uint64_t known_faults; /* Of children that have gone, and that no parent has been seen to collect yet. */

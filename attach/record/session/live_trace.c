@@ -1,7 +1,7 @@
 #include "attach/record/session/live_trace.h"
 
 #include "attach/base/remark.h"
-#include "attach/base/units.h"
+#include "attach/record/common/messages.h"
 #include "attach/record/session/locator.h"
 #include "attach/record/session/memory_lines.h"
 #include "attach/record/session/snapshots.h"
@@ -128,7 +128,10 @@ struct live_trace *live_trace_begin(const struct live_trace_setup *setup)
                       setup->options->settings.children ? setup->large_children : NULL);
     for (size_t i = 0; i < setup->earlier_mark_count; i++)
         trace_write_text(&drain->out, TAG_MARK, setup->earlier_marks[i]);
-    if (!drain_connect(drain, setup->channel, create_sink(trace)))
+    struct sink *sink = create_sink(trace);
+    if (setup->is_late)
+        memory_lines_write_late_start(&trace->memory_lines, setup->channel);
+    if (!drain_connect(drain, setup->channel, sink))
         out_of_memory();
     /* The header goes alone, since the lines that name addresses are put ahead of the text that uses them. */
     fd_writer_flush(&drain->out);
@@ -206,7 +209,7 @@ void live_trace_warn(struct live_trace *trace, enum warning_topic topic, const c
     drain_warn(&trace->drain, topic, text);
     if (trace->snapshots)
         snapshots_note_warning(trace->snapshots, topic, text);
-    remark(trace->setup.remarks, "warning: %s", text);
+    message_warning(trace->setup.remarks, topic, text);
 }
 
 struct trace_progress live_trace_progress(const struct live_trace *trace)
@@ -220,6 +223,11 @@ struct trace_progress live_trace_progress(const struct live_trace *trace)
         progress.totals = (struct heap_totals){.allocations = trace->raw->allocations,
                                                .allocated_bytes = trace->raw->allocated_bytes};
     return progress;
+}
+
+bool live_trace_has_seen_children(const struct live_trace *trace)
+{
+    return trace->setup.channel->has_forked || trace->memory_lines.children.has_seen_children;
 }
 
 struct ending live_trace_stop(struct live_trace *trace, struct ending ending)
@@ -245,9 +253,9 @@ static bool explain(const struct live_trace *trace, struct ending ending, int wr
     FILE *remarks = trace->setup.remarks;
     bool is_cut = ending.reason == END_CUT, is_limited = ending.reason == END_LIMIT;
     if (write_error)
-        remark(remarks, "the trace is incomplete: cannot write %s: %s", trace->setup.file->path, strerror(write_error));
+        message_cannot_write(remarks, trace->setup.file->path, write_error);
     else if (is_cut || is_limited)
-        remark(remarks, "%s: %s", is_cut ? "the trace is incomplete" : "recording stopped early", ending.cause);
+        message_ended_early(remarks, ending);
     return !write_error && !is_cut && !is_limited && !trace->drain.lost;
 }
 
@@ -260,11 +268,12 @@ static void print_summary(struct live_trace *trace, struct ending ending)
         snapshots_print_summary(trace->snapshots, &facts, remarks, trace->setup.options->color);
         return;
     }
-    if (trace->raw)
-        remark(remarks, "%s allocations of %s in all", units_count(trace->raw->allocations).text,
-               units_size(trace->raw->allocated_bytes).text);
+    if (trace->snapshots)
+        snapshots_print_other_growth(trace->snapshots, &facts, remarks, trace->setup.options->color);
+    else
+        message_raw_totals(remarks, live_trace_progress(trace).totals);
     if (facts.lost_events)
-        remark(remarks, "the trace is incomplete: %s events were lost", units_count(facts.lost_events).text);
+        message_lost_events(remarks, facts.lost_events);
 }
 
 bool live_trace_finish(struct live_trace *trace, struct ending ending)

@@ -1,5 +1,4 @@
-/* One trace being written from a channel that is on. All but live_trace_progress() belongs to the recording's thread.
- */
+/* One trace being written from a channel that is on. Only the session's thread uses it. */
 #pragma once
 
 #include "attach/record/common/options.h"
@@ -18,7 +17,8 @@ struct live_trace_setup {
     struct stamp_clock clock;
     uint64_t queue_size;
     bool attached;
-    FILE *remarks;                    /* Gets lines for people. */
+    bool is_late;  /* What the process has gained since its fork or exec is growth that this trace has to answer for. */
+    FILE *remarks; /* Gets lines for people. */
     const char *const *earlier_marks; /* Set before this trace began, in those of its relatives. */
     size_t earlier_mark_count;
     _Atomic size_t *large_children; /* See struct memory_lines. */
@@ -34,6 +34,9 @@ struct ending live_trace_step(struct live_trace *trace);
 void live_trace_mark(struct live_trace *trace, const char *label, trace_output_task *then, void *context);
 void live_trace_warn(struct live_trace *trace, enum warning_topic topic, const char *text);
 struct trace_progress live_trace_progress(const struct live_trace *trace);
+
+/* Without --children: whether the process has had any since the trace began. */
+bool live_trace_has_seen_children(const struct live_trace *trace);
 
 /* Takes the last events and turns the channel off. Returns the ending, or a worse one. */
 struct ending live_trace_stop(struct live_trace *trace, struct ending ending);

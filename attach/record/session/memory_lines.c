@@ -1,6 +1,7 @@
 #include "attach/record/session/memory_lines.h"
 
 #include "attach/base/clock.h"
+#include "attach/process/descendants.h"
 #include "attach/process/maps.h"
 #include "track/channel/control.h"
 
@@ -13,8 +14,11 @@ enum { TIME_BETWEEN_LOOKS = 1000 }; /* In lengths of a look at the maps, of whic
 void memory_lines_init(struct memory_lines *lines, struct drain *drain, const struct process *process,
                        _Atomic size_t *large_children)
 {
-    *lines = (struct memory_lines){
-        .drain = drain, .arenas = {.process = process}, .large_children = large_children, .shared_bytes = UINT64_MAX};
+    *lines = (struct memory_lines){.drain = drain,
+                                   .process = process,
+                                   .arenas = {.process = process},
+                                   .large_children = large_children,
+                                   .shared_bytes = UINT64_MAX};
     child_growth_init(&lines->children, process, !large_children);
 }
 
@@ -28,6 +32,17 @@ static void write_reading(struct memory_lines *lines, const char *tag, enum memo
     trace_write_number(&lines->drain->out, tag, bytes);
     if (lines->snapshots)
         snapshots_note_reading(lines->snapshots, reading, bytes);
+}
+
+void memory_lines_write_late_start(struct memory_lines *lines, const struct channel *channel)
+{
+    const struct drain_subject *subject = &lines->drain->subject;
+    uint64_t growth = descendant_notable_growth(lines->process->pid);
+    struct memory_gauge gauge = {.open_entry = subject->open_proc_entry, .context = subject->context};
+    uint64_t now = growth ? memory_gauge_read(&gauge, channel).anonymous : 0;
+    /* `growth` includes our own memory, and `now` does not. */
+    if (now > HELPER_COMMAND_BYTES)
+        write_reading(lines, TAG_ANONYMOUS, READING_ANONYMOUS, now - MIN(growth, now - HELPER_COMMAND_BYTES));
 }
 
 static void write_children_bytes(struct memory_lines *lines, uint64_t bytes)
@@ -63,7 +78,7 @@ static void write_shared_memory(struct memory_lines *lines)
     struct maps maps;
     struct error ignored;
     uint64_t start = clock_now(), bytes = 0;
-    maps_init(&maps, lines->arenas.process, &ignored);
+    maps_init(&maps, lines->process, &ignored);
     for (size_t i = 0; i < maps.mappings.count; i++)
         if (is_shared_memory(&maps.mappings.items[i]) && maps.mappings.items[i].protection)
             bytes += maps.mappings.items[i].end - maps.mappings.items[i].start;

@@ -8,6 +8,7 @@
 
 struct memory_lines {
     struct drain *drain;
+    const struct process *process;
     struct snapshots *snapshots; /* Optional. They get the readings too. */
     struct glibc_arenas arenas;
     _Atomic size_t *large_children;
@@ -23,6 +24,9 @@ struct memory_lines {
 void memory_lines_init(struct memory_lines *lines, struct drain *drain, const struct process *process,
                        _Atomic size_t *large_children);
 void memory_lines_deinit(struct memory_lines *lines);
+
+/* Before the drain's first reading: gives the size at the process's fork or exec, so that the rest counts as a rise. */
+void memory_lines_write_late_start(struct memory_lines *lines, const struct channel *channel);
 
 /* Call this often. */
 void memory_lines_poll(struct memory_lines *lines);

@@ -3,7 +3,7 @@
 #include "attach/base/clock.h"
 #include "attach/base/remark.h"
 #include "attach/base/thread.h"
-#include "attach/process/procfs.h"
+#include "attach/process/blind_spots.h"
 #include "attach/record/common/channel_file.h"
 #include "attach/record/common/messages.h"
 #include "track/channel/alive_flag.h"
@@ -36,7 +36,6 @@ struct session {
     struct alive_flag alive_flag;
     struct stamp_clock clock;
     uint64_t pause_us;
-    uint64_t child_faults; /* At the start. */
     char *warnings;
     struct session_outcome outcome;
     FILE *remarks;
@@ -94,34 +93,10 @@ static bool connect_to_process(struct session *session, struct error *error)
     return injection_start(&setup->process, &options, take_channel, session, &session->pause_us, error);
 }
 
-static size_t count_descendants(const struct process *process)
-{
-    pid_array descendants = {0};
-    process_list_descendants(process, &descendants);
-    size_t count = 0;
-    for (size_t i = 0; i < descendants.count; i++)
-        count += descendants.items[i] != getpid() && descendants.items[i] != getppid();
-    free(descendants.items);
-    return count;
-}
-
-static uint64_t read_child_faults(const struct process *process)
-{
-    struct task_stat stat;
-    return procfs_read_stat(process->directory, "stat", &stat) ? stat.child_faults : 0;
-}
-
-static bool has_had_children(const struct session *session)
-{
-    const struct process *process = &session->setup.process;
-    return session->channel->has_forked || read_child_faults(process) > session->child_faults ||
-           count_descendants(process);
-}
-
 /* Returns whether it did. */
 static bool warn_of_children(struct session *session, struct live_trace *trace)
 {
-    if (session->context->options->settings.children || !has_had_children(session))
+    if (session->context->options->settings.children || !live_trace_has_seen_children(trace))
         return false;
     live_trace_warn(trace, WARNING_CHILDREN, MESSAGE_CHILDREN_NOT_RECORDED);
     return true;
@@ -209,7 +184,7 @@ static void warn_of_missed_descendants(struct session *session, struct live_trac
     free(text);
 }
 
-static void record(struct session *session, const char *blind_spots)
+static void record(struct session *session, const struct blind_spots *blind_spots)
 {
     struct session_setup *setup = &session->setup;
     const struct session_context *context = session->context;
@@ -223,13 +198,16 @@ static void record(struct session *session, const char *blind_spots)
         .clock = session->clock,
         .queue_size = context->queue_size,
         .attached = !setup->is_from_start,
+        .is_late = setup->is_newcomer && !setup->is_from_start,
         .remarks = session->remarks,
         .earlier_marks = setup->earlier_marks,
         .earlier_mark_count = setup->earlier_mark_count,
         .large_children = &session->large_children,
     });
-    if (blind_spots)
-        live_trace_warn(trace, WARNING_ALLOCATOR, blind_spots);
+    if (blind_spots->unseen)
+        live_trace_warn(trace, WARNING_ALLOCATOR, blind_spots->unseen);
+    if (blind_spots->idle)
+        live_trace_warn(trace, WARNING_NOTE, blind_spots->idle);
     bool has_warned_of_children = warn_of_children(session, trace);
     fflush(session->remarks);
     session->warnings = xstrdup(session->outcome.remarks);
@@ -263,12 +241,11 @@ static void *run(void *context)
 {
     struct session *session = context;
     struct error error;
-    session->child_faults = read_child_faults(&session->setup.process);
-    char *blind_spots = process_find_blind_spots(&session->setup.process);
+    struct blind_spots blind_spots = blind_spots_find(&session->setup.process);
     bool is_connected = connect_to_process(session, &error);
     if (is_connected)
-        record(session, blind_spots);
-    free(blind_spots);
+        record(session, &blind_spots);
+    blind_spots_deinit(&blind_spots);
     end(session, is_connected ? NULL : &error);
     return NULL;
 }

@@ -29,6 +29,7 @@ struct session_setup {
     struct trace_file file;
     int offered_channel; /* Or -1 to attach. */
     bool is_from_start;  /* No block of the process is older than the recording. */
+    bool is_newcomer;    /* The process, or its program, began while its relatives were being recorded. */
     pid_t tree;
     const char *const *earlier_marks; /* Labels, which must outlive the session. It copies the list. */
     size_t earlier_mark_count;

@@ -103,6 +103,14 @@ void snapshots_end_tick(struct snapshots *snapshots)
                      profile_writer_tick_peaks(snapshots->writer).previous);
 }
 
+static struct memory_account account_so_far(struct snapshots *snapshots)
+{
+    note_events(snapshots);
+    struct accounting so_far = snapshots->accounting;
+    account_for_tick(&so_far, snapshots->noted_totals, profile_writer_tick_peaks(snapshots->writer).present);
+    return accounting_result(&so_far);
+}
+
 /* Copies the recording's state, and starts a thread on it. */
 static void start_report(struct snapshots *snapshots, const struct trace_facts *facts, void *(*report)(void *))
 {
@@ -112,10 +120,7 @@ static void start_report(struct snapshots *snapshots, const struct trace_facts *
     snapshot->facts = *facts;
     for (size_t i = 0; i < WARNING_TOPIC_COUNT; i++)
         replace_text(&snapshot->warnings[i], snapshots->warnings[i]);
-    note_events(snapshots);
-    struct accounting so_far = snapshots->accounting;
-    account_for_tick(&so_far, snapshots->noted_totals, profile_writer_tick_peaks(snapshots->writer).present);
-    snapshot->memory = accounting_result(&so_far);
+    snapshot->memory = account_so_far(snapshots);
 
     snapshots->is_busy = true;
     int failure = thread_start(&snapshots->thread, THREAD_STACK_FOR_NAMES, report, snapshots);
@@ -198,4 +203,23 @@ void snapshots_print_summary(struct snapshots *snapshots, const struct trace_fac
     snapshots->color = color;
     start_report(snapshots, facts, print_summary);
     wait_for_thread(snapshots);
+}
+
+void snapshots_print_other_growth(struct snapshots *snapshots, const struct trace_facts *facts, FILE *stream,
+                                  bool color)
+{
+    struct result result;
+    wait_for_thread(snapshots);
+    snapshot_result_init(&result, &(struct recording_snapshot){.facts = *facts, .memory = account_so_far(snapshots)},
+                         &snapshots->names, true);
+    struct sample_variance of_live = profile_writer_tick_peaks(snapshots->writer).present.variance;
+    figures_set_variances(&result.totals, facts->sample_interval, (struct figure_variances){.growth = of_live});
+    caveat_list caveats = {0};
+    caveats_collect(&caveats, &result, false);
+    for (size_t i = 0; i < caveats.count; i++)
+        if (caveats.items[i].kind == CAVEAT_OTHER_GROWTH)
+            terminal_print_caveats(&(struct view){.out = stream, .color = color},
+                                   &(caveat_list){.items = &caveats.items[i], .count = 1});
+    caveats_deinit(&caveats);
+    result_deinit(&result);
 }

@@ -25,3 +25,7 @@ void snapshots_write_pprof(struct snapshots *snapshots, const struct trace_facts
 
 /* Prints the caveats, the totals and the top leaks. The noted warnings are left out: the stream has those already. */
 void snapshots_print_summary(struct snapshots *snapshots, const struct trace_facts *facts, FILE *stream, bool color);
+
+/* Prints only the caveats about growth outside the recorded heap, which takes no copy of the heap. */
+void snapshots_print_other_growth(struct snapshots *snapshots, const struct trace_facts *facts, FILE *stream,
+                                  bool color);
