@@ -37,7 +37,7 @@ call_tree call_tree_build(const struct result *result, struct naming *naming, en
         uint32_t at = 0;
         for (size_t step = 0; step < view.outer - view.own; step++) {
             uint32_t frame = view.frames[top_down ? view.outer - 1 - step : view.own + step], number;
-            if (index_add(&index, key_combine(frame_key(&result->catalog->frames.items[frame]), at), &number))
+            if (index_add(&index, hash_combine(frame_key(&result->catalog->frames.items[frame]), at), &number))
                 ARRAY_PUSH(&tree, (struct branch){.frame = frame, .parent = at});
             at = number + 1;
             tree.items[at].value += value;

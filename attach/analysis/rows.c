@@ -17,8 +17,8 @@ uint64_t rows_key(enum grouping grouping, struct naming *naming, uint32_t stack,
     uint64_t key = 0;
     for (size_t i = view.own; i < view.outer; i++) {
         const struct trace_frame *frame = &naming->catalog->frames.items[view.frames[i]];
-        key = key_combine(key,
-                          grouping == GROUP_BY_NAMES || across_builds ? naming_key(naming, frame) : frame_key(frame));
+        key = hash_combine(key,
+                           grouping == GROUP_BY_NAMES || across_builds ? naming_key(naming, frame) : frame_key(frame));
     }
     return key;
 }

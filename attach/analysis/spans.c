@@ -9,7 +9,7 @@ void spans_add(struct spans *spans, struct span span, uint64_t bucket_ms)
     if (span.birth_ms == span.death_ms || spans->has_overflowed)
         return;
     uint32_t number;
-    if (!index_add(&spans->index, key_combine(key_combine(span.owner, span.birth_ms), span.death_ms), &number)) {
+    if (!index_add(&spans->index, hash_combine(hash_combine(span.owner, span.birth_ms), span.death_ms), &number)) {
         spans->list.items[number].frees += span.frees;
         spans->list.items[number].bytes += span.bytes;
         spans->list.items[number].temporary += span.temporary;

@@ -5,7 +5,7 @@
 
 static uint32_t *find_slot(const struct index *index, uint64_t key)
 {
-    for (size_t position = key_combine(0, key);; position++) {
+    for (size_t position = hash_combine(0, key);; position++) {
         uint32_t *slot = &index->slots[position & (index->slot_count - 1)];
         if (!*slot || index->keys.items[*slot - 1] == key)
             return slot;
@@ -56,7 +56,7 @@ uint64_t key_of_text(const char *text)
     for (size_t done = 0; done < length; done += sizeof key) {
         uint64_t word = 0;
         memcpy(&word, text + done, length - done < sizeof word ? length - done : sizeof word);
-        key = key_combine(key, word);
+        key = hash_combine(key, word);
     }
     return key;
 }

@@ -20,8 +20,7 @@ static inline int thread_start(pthread_t *thread, size_t stack_size, void *(*run
     return failure;
 }
 
-/* For a thread whose work can wait. Where processors are short, the target and the reading of its channel come first.
- */
+/* For a thread whose work can wait. Where processors are short, the target and its channel come first. */
 static inline void thread_lower_priority(void)
 {
     enum { NICENESS = 10 };

@@ -29,7 +29,7 @@ struct packing {
     const struct result *result;
     bool compares;
     struct tables tables;
-    struct table_text written;
+    struct table_text written, site_errors;
     uint32_t written_count;
     entry_list stacks, sites;
     uint32_t *stack_of_entry; /* For each of the result's stacks, its number in `stacks`. */
@@ -149,6 +149,30 @@ static void write_points(FILE *out, const series *points, uint64_t bucket_ms)
     fputc(']', out);
 }
 
+static void write_errors(FILE *out, const struct figures *figures)
+{
+    int64_t errors[METRIC_COUNT];
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
+        errors[metric] = figures_error(figures, metric);
+    write_figures(out, errors, METRIC_COUNT);
+}
+
+/* The margin of a sum does not follow from the margins of its parts, so the page is given it. */
+static void list_site_errors(struct packing *packing, const struct entry *site)
+{
+    if (site->stack_count < 2 || site->figures.sample_interval == 0)
+        return;
+    FILE *out = table_text_next(&packing->site_errors);
+    fprintf(out, "[%" PRIu32, site->site);
+    write_errors(out, &site->figures);
+    fputc(']', out);
+}
+
+static size_t size_of_tables(struct packing *packing)
+{
+    return tables_size(&packing->tables) + table_text_size(&packing->site_errors);
+}
+
 enum depth { WHOLE_STACK, SITE_ONLY, NO_FRAMES };
 
 static void write_entry(struct packing *packing, FILE *out, const struct entry *entry, enum depth depth)
@@ -160,11 +184,8 @@ static void write_entry(struct packing *packing, FILE *out, const struct entry *
     fprintf(out, "[%ld,%ld,%zu,%zu,%zu,%d,%.4g", depth == NO_FRAMES ? -1 : (long)entry->site,
             tables_add_stack(&packing->tables, view.frames, view.count), view.own, view.outer,
             depth == WHOLE_STACK ? 0 : entry->stack_count, entry->figures.trend, (double)entry->figures.rate);
-    int64_t errors[METRIC_COUNT];
-    for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
-        errors[metric] = figures_error(&entry->figures, metric);
     write_figures(out, entry->figures.of, METRIC_COUNT);
-    write_figures(out, errors, METRIC_COUNT);
+    write_errors(out, &entry->figures);
     if (packing->compares) {
         write_figures(out, entry->before.of, METRIC_COUNT);
     } else {
@@ -190,9 +211,11 @@ static size_t choose_sites(struct packing *packing, size_t budget)
     for (size_t i = 0; i < packing->sites.count; i++) {
         struct entry *site = ranked[i];
         size_t used = (size_t)ftell(trial), stack_count = site->stack_count;
-        bool fits = i < MOST_SITES && used + tables_size(&packing->tables) < budget;
-        if (fits)
+        bool fits = i < MOST_SITES && used + size_of_tables(packing) < budget;
+        if (fits) {
             write_entry(packing, trial, site, SITE_ONLY);
+            list_site_errors(packing, site);
+        }
         entry_clear(site);
         site->is_listed = fits;
         site->waiting = stack_count;
@@ -212,7 +235,7 @@ static void list_stacks(struct packing *packing, size_t budget)
         struct entry *stack = ranked[i], *site = &packing->sites.items[stack->site];
         /* A site is in the page whole or not at all. */
         stack->is_listed = (site->is_listed || site->waiting == 1) && packing->written_count < MOST_STACKS &&
-                           table_text_size(&packing->written) + tables_size(&packing->tables) < budget;
+                           table_text_size(&packing->written) + size_of_tables(packing) < budget;
         if (stack->is_listed) {
             stack->place = list_entry(packing, stack, WHOLE_STACK);
             budget += --site->waiting ? 0 : site->reserve;
@@ -274,6 +297,7 @@ char *entries_dump(struct naming *naming, const struct result *result, const str
     struct packing packing = {.result = result, .compares = before};
     tables_init(&packing.tables, naming);
     table_text_init(&packing.written);
+    table_text_init(&packing.site_errors);
     collect(&packing, before);
     size_t for_spans = MIN(result->spans.list.count * SPAN_SIZE, budget / 3);
     size_t for_sites = choose_sites(&packing, (budget - for_spans) * 2 / 5);
@@ -285,6 +309,7 @@ char *entries_dump(struct naming *naming, const struct result *result, const str
     fputc('{', out);
     tables_finish(&packing.tables, out);
     table_text_finish(&packing.written, "entries", out);
+    table_text_finish(&packing.site_errors, "site_errors", out);
     write_spans(&packing, out, budget - MIN((size_t)ftell(out), budget - for_spans));
     fprintf(out, "\"stack_count\":%zu}", packing.stacks.count);
     fclose(out);

@@ -95,6 +95,8 @@ static char *dump_overview(const struct view *view, const struct result *result,
                                metrics[view->metric].key, "keys", keys, "trends", trends, "filters", filters,
                                "min_age_ms", (json_int_t)options->min_age_ms, "is_mappings", result->is_mappings,
                                "result", json_of_result(result), "before", json_of_result(before));
+    struct figures totals = before ? figures_change(&before->totals, &result->totals) : result->totals;
+    json_object_set_new(object, "totals", json_of_figures(&totals, totals.sample_interval != 0));
     char *text = xchecked(json_dumps(object, JSON_COMPACT | JSON_REAL_PRECISION(12)));
     json_decref(object);
     return text;

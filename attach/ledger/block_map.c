@@ -14,8 +14,7 @@ enum {
     SPARSE_FULL_LOAD = 33,
     DENSE_LOAD = 62,
     DENSE_FULL_LOAD = 78,
-    /* A map with fewer entries would not fill a huge page, and a smaller table would waste too much of its last page.
-     */
+    /* A smaller map would not fill a huge page, and a smaller table would waste too much of its last page. */
     POOLED_CAPACITY = 1 << 16,
     POOLED_TABLE_BYTES = 64 << 10,
     SPARE_MS = 1000,
@@ -28,9 +27,12 @@ static uint32_t count_of(const struct block_range *range)
     return range ? range->limit - range->room : 0;
 }
 
+/* The directories get shares from 0.8 to 1.2 of the mean, so that they do not all have to grow at the same moment. */
 static struct table *directory_of(struct block_map *map, uint64_t number)
 {
-    return &map->directories[hash_combine(0, number) % BLOCK_MAP_DIRECTORIES];
+    enum { ONE = 1 << 16 };
+    uint64_t even = hash_combine(0, number) % ONE, skewed = even * (even + 4 * (uint64_t)ONE) / 5 / ONE;
+    return &map->directories[skewed * BLOCK_MAP_DIRECTORIES / ONE];
 }
 
 static struct block_range *range_in(const struct table_entry *entry)

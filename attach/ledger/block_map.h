@@ -36,14 +36,14 @@ struct block_range {
 
 /* All zeroes is an empty map. */
 struct block_map {
-    size_t count, capacity; /* Of all ranges together. */
-    struct table
-        directories[BLOCK_MAP_DIRECTORIES]; /* Ranges by number. There are several so that each grows briefly. */
-    size_t peak_count;                      /* As seen whenever a range grows. */
-    size_t trim_directory, trim_index;      /* Where trimming goes on. */
-    size_t trimmed, moved_to_pool;          /* Entries freed in each way since the last malloc_trim() for it. */
-    uint64_t needed_ms;                     /* When most of the capacity was last seen in use. */
-    struct page_pool pool;                  /* For the large tables of a large map. */
+    /* Ranges by number. There are several so that each grows briefly. */
+    struct table directories[BLOCK_MAP_DIRECTORIES];
+    size_t count, capacity;            /* Of all ranges together. */
+    size_t peak_count;                 /* As seen whenever a range grows. */
+    size_t trim_directory, trim_index; /* Where trimming goes on. */
+    size_t trimmed, moved_to_pool;     /* Entries freed in each way since the last malloc_trim() for it. */
+    uint64_t needed_ms;                /* When most of the capacity was last seen in use. */
+    struct page_pool pool;             /* For the large tables of a large map. */
     struct block_range *cache[BLOCK_MAP_CACHED_RANGES];
 };
 

@@ -94,6 +94,8 @@ void chart_print_histograms(const struct view *view, const struct result *result
     for (size_t i = 0; i < HISTOGRAM_CLASSES; i++)
         counts[i] = result->histograms.sizes[i].allocations;
     print_histogram(view, "Allocations by size", counts, result->histograms.sizes);
+    if (result_has_mean_sizes(result) && result->totals.of[METRIC_ALLOCATIONS])
+        fputs("  A summary has only the mean size of what each stack allocated at a time.\n", view->out);
     if (result->has_lifetimes)
         print_histogram(view, "Freed blocks by lifetime", result->histograms.lifetimes, NULL);
 }

@@ -113,7 +113,7 @@ struct output_file *output_file_create(const char *path, enum compression compre
         zstd_writer_init(&file->zstd, store, file);
     if (compression == COMPRESSION_GZIP &&
         deflateInit2(&file->gzip, 3, Z_DEFLATED, MAX_WBITS + 16, MAX_MEM_LEVEL, Z_DEFAULT_STRATEGY) != Z_OK)
-        xchecked(NULL);
+        out_of_memory();
     return file;
 }
 

@@ -72,7 +72,7 @@ static void write_definitions(struct heaptrack_writer *writer, const struct cata
 static void write_event(struct heaptrack_writer *writer, char sign, uint32_t node, int64_t size)
 {
     uint32_t kind;
-    if (index_add(&writer->kinds, key_combine(key_combine(0, node), (uint64_t)size), &kind))
+    if (index_add(&writer->kinds, hash_combine(node, (uint64_t)size), &kind))
         fprintf(writer->out, "a %" PRIx64 " %x\n", (uint64_t)size, node);
     /* This is nearly every line, and fprintf would take most of the export's time. */
     char line[12], *start = line + sizeof line;

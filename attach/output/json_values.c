@@ -1,6 +1,7 @@
 #include "attach/output/json_values.h"
 
 #include "attach/base/text.h"
+#include "attach/output/view.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -193,6 +194,7 @@ json_t *json_of_distributions(const struct result *result)
         if (frees && result->has_lifetimes)
             json_array_append_new(lifetimes, json_pack("{sI sI}", "max_ms", INTEGER(1) << i, "frees", INTEGER(frees)));
     }
-    return json_pack("{so so so so so}", "threads", threads, "sizes", sizes, "lifetimes", lifetimes, "pages",
-                     json_of_pages(&result->pages), "timeline", json_of_timeline(&result->timeline));
+    return json_pack("{so so sb so so so}", "threads", threads, "sizes", sizes, "sizes_are_means",
+                     result_has_mean_sizes(result), "lifetimes", lifetimes, "pages", json_of_pages(&result->pages),
+                     "timeline", json_of_timeline(&result->timeline));
 }

@@ -17,3 +17,12 @@ struct view {
     size_t top, frames; /* The most entries, and frames of each, to show. SIZE_MAX shows all. */
     bool color, histogram, timeline;
 };
+
+/* Whether some of the histogram of sizes comes from a summary, which has no sizes of single blocks. */
+static inline bool result_has_mean_sizes(const struct result *result)
+{
+    for (size_t i = 0; i < result->recordings.count && !result->is_mappings; i++)
+        if (result->recordings.items[i].facts.kind == TRACE_SUMMARY)
+            return true;
+    return false;
+}

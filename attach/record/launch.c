@@ -35,7 +35,7 @@ static char *library_in_cache(const struct injection_options *image)
 {
     uint64_t key = 0;
     for (size_t i = 0; i < image->library_size; i++)
-        key = key_combine(key, ((const uint8_t *)image->library)[i]);
+        key = hash_combine(key, ((const uint8_t *)image->library)[i]);
     const char *home = geteuid() == 0 ? "/var" : getenv("HOME");
     if (!home || home[0] != '/' || strpbrk(home, " :"))
         return NULL;

@@ -9,16 +9,9 @@
 #include <dwarf.h>
 #include <stdlib.h>
 #include <string.h>
-#include <uthash.h>
 
 /* Bounds every chain of references, which a malformed file can close into a loop. */
 enum { MAX_HOPS = 16 };
-
-struct indexed_unit {
-    Dwarf_CU *unit;
-    struct scopes *scopes;
-    UT_hash_handle hh;
-};
 
 /* A unit that has code. */
 struct code_unit {
@@ -36,7 +29,8 @@ struct debug_info {
     struct readable_names *names;
     ARRAY(struct code_unit) code_units;
     range_index code;
-    struct indexed_unit *indexed;
+    struct index unit_index;
+    ARRAY(struct scopes *) unit_scopes; /* By unit_index. */
 };
 
 static const char *string_attribute(Dwarf_Die *entry, unsigned name)
@@ -45,13 +39,8 @@ static const char *string_attribute(Dwarf_Die *entry, unsigned name)
     return dwarf_formstring(dwarf_attr_integrate(entry, name, &attribute));
 }
 
-static bool number_attribute(Dwarf_Die *entry, unsigned name, Dwarf_Word *value)
-{
-    Dwarf_Attribute attribute;
-    return dwarf_formudata(dwarf_attr(entry, name, &attribute), value) == 0;
-}
-
 #define OVERWRITTEN "its debug information was overwritten"
+#define OVER_BUDGET "its debug information does not fit in memory; --max-memory allows more"
 
 static const char *open_dwarf(const struct debug_source *source, struct elf_file *file, struct debug_sections *sections,
                               Dwarf **dwarf)
@@ -60,7 +49,7 @@ static const char *open_dwarf(const struct debug_source *source, struct elf_file
     if (elf_file_changed(file))
         return OVERWRITTEN;
     if (status == DEBUG_OVER_BUDGET)
-        return "its debug information does not fit in memory; --max-memory allows more";
+        return OVER_BUDGET;
     *dwarf = status == DEBUG_READ ? debug_sections_open(sections, &sections->contents) : NULL;
     return *dwarf ? NULL : "its debug information is damaged";
 }
@@ -110,14 +99,10 @@ void debug_info_destroy(struct debug_info *info)
 {
     if (!info)
         return;
-    struct indexed_unit *indexed = info->indexed;
-    HASH_CLEAR(hh, info->indexed);
-    while (indexed) {
-        struct indexed_unit *next = indexed->hh.next;
-        scopes_destroy(indexed->scopes);
-        free(indexed);
-        indexed = next;
-    }
+    for (size_t i = 0; i < info->unit_scopes.count; i++)
+        scopes_destroy(info->unit_scopes.items[i]);
+    free(info->unit_scopes.items);
+    index_deinit(&info->unit_index);
     free(info->code_units.items);
     free(info->code.items);
     split_units_deinit(&info->split_units);
@@ -130,16 +115,11 @@ void debug_info_destroy(struct debug_info *info)
 
 static struct scopes *scopes_of_unit(struct debug_info *info, Dwarf_Die *entry, const struct split_ranges *split)
 {
-    struct indexed_unit *indexed;
-    HASH_FIND_PTR(info->indexed, &entry->cu, indexed);
-    if (!indexed) {
-        Dwarf_Die root;
-        indexed = xcalloc(1, sizeof *indexed);
-        indexed->unit = entry->cu;
-        indexed->scopes = scopes_create(dwarf_diecu(entry, &root, NULL, NULL), split);
-        HASH_ADD_PTR(info->indexed, unit, indexed);
-    }
-    return indexed->scopes;
+    uint32_t number;
+    Dwarf_Die root;
+    if (index_add(&info->unit_index, (uintptr_t)entry->cu, &number))
+        ARRAY_PUSH(&info->unit_scopes, scopes_create(dwarf_diecu(entry, &root, NULL, NULL), split));
+    return info->unit_scopes.items[number];
 }
 
 static struct scopes *read_scopes(struct debug_info *info, struct code_unit *unit)
@@ -148,7 +128,9 @@ static struct scopes *read_scopes(struct debug_info *info, struct code_unit *uni
         struct split_unit *split = split_units_open(&info->split_units, &unit->entry, unit->directory);
         if (split)
             return scopes_of_unit(info, &split->entry, &split->ranges);
-        info->loss = "a .dwo file with its inlined calls is missing, or is of another build";
+        info->loss = info->split_units.is_over_budget
+                         ? OVER_BUDGET
+                         : "a .dwo file with its inlined calls is missing, or is of another build";
     }
     return scopes_of_unit(info, &unit->entry, NULL);
 }

@@ -194,6 +194,8 @@ enum debug_status debug_sections_init(struct debug_sections *sections, struct el
     }
     if (!take_from_budget(budget, copied))
         return DEBUG_OVER_BUDGET;
+    sections->budget = budget;
+    sections->taken_from_budget = copied;
     char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED)
         return DEBUG_OVER_BUDGET;
@@ -215,6 +217,8 @@ void debug_sections_deinit(struct debug_sections *sections)
 {
     if (sections->memory)
         munmap(sections->memory, sections->size);
+    if (sections->budget)
+        *sections->budget += sections->taken_from_budget;
     *sections = (struct debug_sections){0};
 }
 

@@ -1,7 +1,8 @@
 /* Hands a file's DWARF to libdw, as an ELF image that is made in memory.
  *
  * The image has only the sections that naming needs, already unpacked, which costs far less than libdw's unpacking of
- * them all. It has no descriptor and no link to another file, so libdw knows of no path that it could open. */
+ * them all. It has no descriptor and no link to a debug file, so libdw finds none to open. It would still open the
+ * .dwo file that a unit names, if it were asked to: see split_units.h. */
 #pragma once
 
 #include "attach/symbols/elf_file.h"
@@ -42,12 +43,14 @@ struct debug_sections {
     struct elf_file *mapped_file; /* Set when sections were too large to copy. Read these under a mapping guard. */
     char *memory;
     size_t size, header_count, headers_used;
+    _Atomic uint64_t *budget;
+    uint64_t taken_from_budget;
 };
 
 enum debug_status { DEBUG_READ, DEBUG_OVER_BUDGET, DEBUG_DAMAGED };
 
-/* Call under a mapping guard. What is copied or unpacked is taken from `budget`, in bytes. Needs the deinit either way.
- */
+/* Call under a mapping guard. What is copied or unpacked is taken from `budget`, in bytes. The deinit, which is
+ * needed either way, gives it back. */
 enum debug_status debug_sections_init(struct debug_sections *sections, struct elf_file *file, enum debug_layout layout,
                                       _Atomic uint64_t *budget);
 void debug_sections_deinit(struct debug_sections *sections);
@@ -55,3 +58,9 @@ void debug_sections_deinit(struct debug_sections *sections);
 /* Opens the contents, or in a package the parts of them that belong to one unit. Returns NULL on failure. */
 Dwarf *debug_sections_open(struct debug_sections *sections, const struct debug_contents *parts);
 void debug_sections_close(Dwarf *dwarf);
+
+static inline bool number_attribute(Dwarf_Die *entry, unsigned name, Dwarf_Word *value)
+{
+    Dwarf_Attribute attribute;
+    return dwarf_formudata(dwarf_attr(entry, name, &attribute), value) == 0;
+}

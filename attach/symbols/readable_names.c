@@ -7,43 +7,32 @@
 #include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
-#include <uthash.h>
 
 /* The demangler's stack use follows its input, and a short input can expand without end. */
 enum { LONGEST_MANGLED = 8192, LONGEST_DEMANGLED = 32768 };
 
-struct readable_name {
-    const void *origin;
-    char *text;
-    UT_hash_handle hh;
-};
-
 void readable_names_deinit(struct readable_names *names)
 {
-    struct readable_name *name = names->table;
-    HASH_CLEAR(hh, names->table);
-    while (name) {
-        struct readable_name *next = name->hh.next;
-        free(name->text);
-        free(name);
-        name = next;
-    }
+    for (size_t i = 0; i < names->texts.count; i++)
+        free(names->texts.items[i]);
+    free(names->texts.items);
+    index_deinit(&names->origins);
 }
 
 const char *readable_names_find(const struct readable_names *names, const void *origin)
 {
-    struct readable_name *name;
-    HASH_FIND_PTR(names->table, &origin, name);
-    return name ? name->text : NULL;
+    uint32_t number;
+    return index_find(&names->origins, (uintptr_t)origin, &number) ? names->texts.items[number] : NULL;
 }
 
 const char *readable_names_keep(struct readable_names *names, const void *origin, char *text)
 {
-    struct readable_name *name = xcalloc(1, sizeof *name);
-    name->origin = origin;
-    name->text = text;
-    HASH_ADD_PTR(names->table, origin, name);
-    return text;
+    uint32_t number;
+    if (index_add(&names->origins, (uintptr_t)origin, &number))
+        ARRAY_PUSH(&names->texts, text);
+    else
+        free(text);
+    return names->texts.items[number];
 }
 
 bool name_is_mangled(const char *symbol)

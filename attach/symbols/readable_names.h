@@ -1,18 +1,19 @@
 /* Turns what a file holds into the names that people read, each only once. */
 #pragma once
 
-#include <stdbool.h>
+#include "attach/base/index.h"
 
 /* Owns finished strings, keyed by the address of what each was made from. All zeroes is an empty one. */
 struct readable_names {
-    struct readable_name *table;
+    struct index origins;
+    ARRAY(char *) texts;
 };
 
 void readable_names_deinit(struct readable_names *names);
 
 const char *readable_names_find(const struct readable_names *names, const void *origin);
 
-/* Takes `text` and returns it. */
+/* Takes `text`, and returns the one that is kept for the origin. */
 const char *readable_names_keep(struct readable_names *names, const void *origin, char *text);
 
 bool name_is_mangled(const char *symbol);

@@ -2,18 +2,12 @@
 
 #include <dwarf.h>
 
-static bool read_number(Dwarf_Die *entry, unsigned name, Dwarf_Word *value)
-{
-    Dwarf_Attribute attribute;
-    return dwarf_formudata(dwarf_attr(entry, name, &attribute), value) == 0;
-}
-
 void split_ranges_link(struct split_ranges *ranges, Dwarf_Die *skeleton, const struct debug_contents *module)
 {
     Dwarf_Word addresses = 0, lists = 0;
     dwarf_cu_info(skeleton->cu, &ranges->version, NULL, NULL, NULL, NULL, &ranges->address_size, &ranges->offset_size);
-    read_number(skeleton, ranges->version >= 5 ? DW_AT_addr_base : DW_AT_GNU_addr_base, &addresses);
-    read_number(skeleton, DW_AT_GNU_ranges_base, &lists);
+    number_attribute(skeleton, ranges->version >= 5 ? DW_AT_addr_base : DW_AT_GNU_addr_base, &addresses);
+    number_attribute(skeleton, DW_AT_GNU_ranges_base, &lists);
     ranges->addresses = cursor_from(module->of[DEBUG_ADDR], addresses);
     ranges->module_lists = cursor_from(module->of[DEBUG_RANGES], lists);
     if (dwarf_lowpc(skeleton, &ranges->base) != 0)
@@ -85,6 +79,6 @@ void split_ranges_visit(const struct split_ranges *ranges, Dwarf_Die *entry, ran
     Dwarf_Word index, size;
     if (dwarf_attr(entry, DW_AT_ranges, &attribute))
         visit_list(ranges, &attribute, visit, context);
-    else if (read_number(entry, DW_AT_low_pc, &index) && read_number(entry, DW_AT_high_pc, &size))
+    else if (number_attribute(entry, DW_AT_low_pc, &index) && number_attribute(entry, DW_AT_high_pc, &size))
         visit(context, address_at(ranges, index), address_at(ranges, index) + size);
 }

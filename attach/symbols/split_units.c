@@ -86,13 +86,20 @@ static bool find_in_package(const struct debug_contents *package, uint64_t id, s
     return true;
 }
 
+static bool read_sections(struct split_units *units, struct debug_sections *sections, struct elf_file *file,
+                          enum debug_layout layout)
+{
+    enum debug_status status = debug_sections_init(sections, file, layout, units->budget);
+    units->is_over_budget |= status == DEBUG_OVER_BUDGET;
+    return status == DEBUG_READ;
+}
+
 static bool open_from_package(struct split_units *units, struct split_unit *split, uint64_t id)
 {
     if (!units->has_looked_for_package) {
         units->has_looked_for_package = true;
         units->package_file = debug_files_find_package(units->search);
-        if (units->package_file &&
-            debug_sections_init(&units->package, units->package_file, DEBUG_PACKAGE, units->budget) != DEBUG_READ)
+        if (units->package_file && !read_sections(units, &units->package, units->package_file, DEBUG_PACKAGE))
             debug_sections_deinit(&units->package);
     }
     struct debug_contents parts;
@@ -109,7 +116,7 @@ static bool open_from_file(void *context, struct elf_file *file)
 {
     const struct wanted_unit *wanted = context;
     struct debug_sections *sections = &wanted->split->sections;
-    if (debug_sections_init(sections, file, DEBUG_SPLIT, wanted->units->budget) == DEBUG_READ &&
+    if (read_sections(wanted->units, sections, file, DEBUG_SPLIT) &&
         open_parts(wanted->split, sections, &sections->contents, wanted->id))
         return true;
     debug_sections_deinit(sections);

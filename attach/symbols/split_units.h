@@ -20,6 +20,7 @@ struct split_units {
     const struct debug_contents *module;
     _Atomic uint64_t *budget;
 
+    bool is_over_budget; /* Some file was passed over for that reason. */
     bool has_looked_for_package;
     struct elf_file *package_file;
     struct debug_sections package;

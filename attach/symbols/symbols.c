@@ -10,20 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <uthash.h>
-
-/* A stripped copy has the build id of the original, so the size counts too. Without an id, the inode stands in. */
-struct file_identity {
-    struct build_id build_id;
-    off_t size;
-    dev_t device;
-    ino_t inode;
-    struct timespec modified;
-};
 
 struct symbol_file {
-    struct file_identity identity;
-    UT_hash_handle hh;
+    struct build_id build_id;
     struct symbol_cache *cache;
     atomic_bool has_lost_file; /* The same build is then opened afresh. */
     struct file_search search; /* Owns its path, and its root if the module may have split units. */
@@ -39,8 +28,9 @@ struct symbol_file {
 
 struct symbol_cache {
     pthread_mutex_t lock; /* Never held while a file is read. */
-    struct symbol_file *files;
-    ARRAY(struct symbol_file *) all; /* Also those that have been overwritten and opened again. */
+    struct index identities;
+    ARRAY(struct symbol_file *) latest; /* By identities. */
+    ARRAY(struct symbol_file *) all;    /* Also those that have been overwritten and opened again. */
     ARRAY(char *) debug_dirs;
     _Atomic uint64_t memory_left;
 };
@@ -80,7 +70,8 @@ void symbol_cache_destroy(struct symbol_cache *cache)
 {
     if (!cache)
         return;
-    HASH_CLEAR(hh, cache->files);
+    index_deinit(&cache->identities);
+    free(cache->latest.items);
     for (size_t i = 0; i < cache->all.count; i++)
         symbol_file_destroy(cache->all.items[i]);
     for (size_t i = 0; i < cache->debug_dirs.count; i++)
@@ -91,33 +82,37 @@ void symbol_cache_destroy(struct symbol_cache *cache)
     free(cache);
 }
 
-static struct file_identity identify(const struct elf_file *image, const struct build_id *expected)
+/* A stripped copy has the build id of the original, so the size counts too. Without an id, the inode stands in, and
+ * without a file, the path. */
+static uint64_t identify(const struct elf_file *image, const struct build_id *id, const char *path)
 {
+    uint64_t key = hash_combine(id->size, image ? (uint64_t)image->status.st_size : 0);
+    for (size_t i = 0; i < id->size; i++)
+        key = hash_combine(key, id->bytes[i]);
+    if (id->size)
+        return key;
     if (!image)
-        return (struct file_identity){.build_id = *expected};
-    struct file_identity identity = {.build_id = image->build_id, .size = image->status.st_size};
-    if (!image->build_id.size) {
-        identity.device = image->status.st_dev;
-        identity.inode = image->status.st_ino;
-        identity.modified = image->status.st_mtim;
-    }
-    return identity;
+        return hash_combine(key, key_of_text(path));
+    key = hash_combine(hash_combine(key, image->status.st_dev), image->status.st_ino);
+    return hash_combine(key, image->verified_ns);
 }
 
-static struct symbol_file *cache_find(struct symbol_cache *cache, const struct file_identity *identity)
+static struct symbol_file *cache_find(struct symbol_cache *cache, uint64_t identity)
 {
-    struct symbol_file *file;
+    uint32_t number;
     pthread_mutex_lock(&cache->lock);
-    HASH_FIND(hh, cache->files, identity, sizeof *identity, file);
+    struct symbol_file *file = index_find(&cache->identities, identity, &number) ? cache->latest.items[number] : NULL;
     pthread_mutex_unlock(&cache->lock);
     return file;
 }
 
-static void cache_add(struct symbol_cache *cache, struct symbol_file *file)
+static void cache_add(struct symbol_cache *cache, uint64_t identity, struct symbol_file *file)
 {
-    struct symbol_file *replaced;
+    uint32_t number;
     pthread_mutex_lock(&cache->lock);
-    HASH_REPLACE(hh, cache->files, identity, sizeof file->identity, file, replaced);
+    if (index_add(&cache->identities, identity, &number))
+        ARRAY_PUSH(&cache->latest, NULL);
+    cache->latest.items[number] = file;
     ARRAY_PUSH(&cache->all, file);
     pthread_mutex_unlock(&cache->lock);
 }
@@ -171,29 +166,30 @@ struct symbol_file *symbol_file_open(struct symbol_cache *cache, const struct sy
     const struct file_search search = {source->root_fd, source->path, cache->debug_dirs.items, cache->debug_dirs.count};
     const struct build_id expected = build_id_make(source->build_id, (ssize_t)source->build_id_size);
     struct elf_file *image = open_image(&search, source->fd, &expected);
-    const struct file_identity identity = identify(image, &expected);
-    struct symbol_file *file = cache_find(cache, &identity);
+    const struct build_id id = image ? image->build_id : expected;
+    const uint64_t identity = identify(image, &id, source->path);
+    struct symbol_file *file = cache_find(cache, identity);
     if (file && !elf_file_changed(file->image) && !file->has_lost_file) {
         elf_file_destroy(image);
         return file;
     }
     file = xcalloc(1, sizeof *file);
     pthread_mutex_init(&file->lock, NULL);
-    file->identity = identity;
+    file->build_id = id;
     file->cache = cache;
     file->image = image;
     if (!elf_file_has_dwarf(image))
-        file->debug_file = debug_files_find_separate(&search, &identity.build_id, image);
+        file->debug_file = debug_files_find_separate(&search, &id, image);
     if (dwarf_holder(file))
         file->shared_file = debug_files_find_shared(&search, dwarf_holder(file));
     file->search = keep_search(&search, dwarf_holder(file));
-    cache_add(cache, file);
+    cache_add(cache, identity, file);
     return file;
 }
 
 static void load_debug_info(struct symbol_file *file)
 {
-    struct elf_file *download = dwarf_holder(file) ? NULL : debug_files_download(&file->identity.build_id);
+    struct elf_file *download = dwarf_holder(file) ? NULL : debug_files_download(&file->build_id);
     if (download) {
         elf_file_destroy(file->debug_file);
         file->debug_file = download;

@@ -126,6 +126,19 @@ static void draw_totals(const struct result *result, const struct recording *rec
     }
 }
 
+/* Breaks the text between words, onto as many rows as it needs. Returns the next free one. */
+static int draw_paragraph(int y, enum style style, const char *text)
+{
+    struct pen pen = {.y = y};
+    for (int length; *text; text += length + (text[length] == ' ')) {
+        length = (int)strcspn(text, " ");
+        if (pen.x && pen.x + length > COLS)
+            pen = (struct pen){.y = pen.y + 1};
+        put(&pen, style, "%.*s ", length, text);
+    }
+    return pen.y + 1;
+}
+
 /* Returns the next free row. */
 static int draw_caveats(const struct screen *screen, int y)
 {
@@ -136,8 +149,7 @@ static int draw_caveats(const struct screen *screen, int y)
     caveat_list caveats = {0};
     caveats_collect(&caveats, &result, false);
     for (size_t i = 0; i < caveats.count; i++)
-        put(&(struct pen){.y = y++}, caveats.items[i].is_grave ? STYLE_BAD : STYLE_WARNING, "%s",
-            caveats.items[i].text);
+        y = draw_paragraph(y, caveats.items[i].is_grave ? STYLE_BAD : STYLE_WARNING, caveats.items[i].text);
     caveats_deinit(&caveats);
     return y;
 }

@@ -41,9 +41,9 @@ uint32_t catalog_add_string(struct catalog *catalog, const char *text)
 
 uint64_t frame_key(const struct trace_frame *frame)
 {
-    uint64_t key = key_combine(frame->language, (uint64_t)frame->function << 32 | frame->file);
-    key = key_combine(key, (uint64_t)frame->module << 32 | frame->line);
-    return frame->function ? key : key_combine(key, frame->offset);
+    uint64_t key = hash_combine(frame->language, (uint64_t)frame->function << 32 | frame->file);
+    key = hash_combine(key, (uint64_t)frame->module << 32 | frame->line);
+    return frame->function ? key : hash_combine(key, frame->offset);
 }
 
 static bool is_operator_new(const char *function)
@@ -67,7 +67,7 @@ uint32_t catalog_add_address(struct catalog *catalog, uint64_t word, size_t firs
             outermost->language == LANGUAGE_NATIVE && is_operator_new(catalog_string(catalog, outermost->function)),
     };
     for (size_t i = first_frame; i < catalog->frames.count; i++)
-        address.key = key_combine(address.key, frame_key(&catalog->frames.items[i]));
+        address.key = hash_combine(address.key, frame_key(&catalog->frames.items[i]));
     ARRAY_PUSH(&catalog->addresses, address);
     return (uint32_t)catalog->addresses.count - 1;
 }
@@ -119,7 +119,7 @@ bool catalog_add_stack(struct catalog *catalog, uint32_t node, uint32_t *stack)
         if (at == innermost && address->is_operator_new && nodes[at].parent)
             innermost = nodes[at].parent;
         else
-            key = (key << 23 | key >> 41) * 5 + address->key; /* Cheaper than key_combine(): this is mixed already. */
+            key = (key << 23 | key >> 41) * 5 + address->key; /* This is mixed already, so little will do. */
     }
     if (index_add(&catalog->stack_index, key, stack))
         ARRAY_PUSH(&catalog->stacks, innermost);

@@ -37,7 +37,7 @@ static bool parse_segment(struct reader *reader, struct loaded_module *module)
     struct segment segment = {module->path, module->bias + offset, module->bias + offset + size, offset};
     module->start = segment.start < module->start ? segment.start : module->start;
     module->end = segment.end > module->end ? segment.end : module->end;
-    if (index_add(&reader->modules.segment_index, key_combine(segment.start, segment.path), &number)) {
+    if (index_add(&reader->modules.segment_index, hash_combine(segment.start, segment.path), &number)) {
         ARRAY_PUSH(&reader->trace.segments, segment);
         reader->cost += sizeof segment;
     }
@@ -48,7 +48,7 @@ static bool parse_segment(struct reader *reader, struct loaded_module *module)
 static bool was_in_earlier_list(struct module_state *modules, const struct loaded_module *module)
 {
     uint32_t number;
-    if (index_add(&modules->line_index, key_combine(key_combine(0, module->bias), module->path), &number))
+    if (index_add(&modules->line_index, hash_combine(module->bias, module->path), &number))
         ARRAY_PUSH(&modules->latest_lists, modules->list);
     bool was_listed = modules->latest_lists.items[number] != modules->list;
     modules->latest_lists.items[number] = modules->list;
@@ -133,7 +133,7 @@ static void warn_of_lost_names(struct reader *reader, const struct loaded_module
 {
     const char *loss = symbol_file_loss(module->file);
     uint32_t number;
-    if (!loss || !index_add(&reader->modules.loss_index, key_combine(key_of_text(loss), module->path), &number))
+    if (!loss || !index_add(&reader->modules.loss_index, hash_combine(key_of_text(loss), module->path), &number))
         return;
     char *text = xasprintf(SYMBOL_LOSS_FORMAT, catalog_string(reader->trace.catalog, module->path), loss);
     trace_facts_add_warning(&reader->trace.facts, reader->trace.catalog, WARNING_NAMES, text);
@@ -154,7 +154,7 @@ static uint32_t find_address(struct reader *reader, uint64_t ip)
 {
     struct module_state *modules = &reader->modules;
     uint32_t number;
-    if (index_find(&modules->ip_index, key_combine(key_combine(0, modules->generation), ip), &number))
+    if (index_find(&modules->ip_index, hash_combine(modules->generation, ip), &number))
         return modules->addresses.items[number];
 
     struct loaded_module nowhere = {0}, *module = &nowhere;
@@ -163,11 +163,11 @@ static uint32_t find_address(struct reader *reader, uint64_t ip)
             module = &modules->loaded.items[i];
     /* The first key is forgotten whenever the modules change. This one, by the module that holds the address, saves
      * naming it again. */
-    uint64_t place = key_combine(key_combine(module->bias, (uint64_t)module->path << 32 | module->build_id), ip);
+    uint64_t place = hash_combine(hash_combine(module->bias, (uint64_t)module->path << 32 | module->build_id), ip);
     if (index_add(&modules->ip_index, ~place, &number))
         ARRAY_PUSH(&modules->addresses, name_address(reader, module, ip));
     uint32_t address = modules->addresses.items[number];
-    if (index_add(&modules->ip_index, key_combine(key_combine(0, modules->generation), ip), &number))
+    if (index_add(&modules->ip_index, hash_combine(modules->generation, ip), &number))
         ARRAY_PUSH(&modules->addresses, address);
     return address;
 }

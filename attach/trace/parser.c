@@ -11,7 +11,7 @@ static uint32_t *find_site(struct reader *reader, const struct site *site)
         return first;
     uint64_t key = (uint64_t)site->stack << 32 | site->thread;
     if (site->is_mapping)
-        key = key_combine(key_combine(0, key), (uint64_t)site->protection << 32 | site->map_flags);
+        key = hash_combine(hash_combine(0, key), (uint64_t)site->protection << 32 | site->map_flags);
     if (index_add(&reader->site_index, key, &number))
         ARRAY_PUSH(&reader->later_sites, NO_SITE);
     return &reader->later_sites.items[number];

@@ -32,9 +32,10 @@ struct kinds {
 
 void kinds_deinit(struct kinds *kinds);
 
+/* Samples of one size have one of two neighbouring counts, so a few bits tell those apart. */
 static inline uint64_t kind_key(uint32_t node, uint32_t thread, uint64_t size, uint64_t count)
 {
-    return hash_combine(hash_combine(0, (uint64_t)thread << 32 | node) + (count << 56), size) | 1;
+    return hash_combine((uint64_t)thread << 32 | node, size + (count << 56)) | 1;
 }
 
 static inline bool kinds_need_sweep(const struct kinds *kinds)

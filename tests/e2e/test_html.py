@@ -233,7 +233,7 @@ def test_an_incomplete_or_empty_trace_never_reads_as_no_leaks(show):
     page = show("report", Recording().save())
     assert page.text("#state") == "Read the warnings"
     assert "no allocation was recorded" in page.text("#warnings .bad")
-    assert page.text("#suspects") == "Nothing leaked in what was recorded."
+    assert page.text("#suspects") == "What was recorded has nothing to list."
 
 
 def test_several_traces_add_up(show):
@@ -349,6 +349,43 @@ def test_estimates_are_marked_as_such(show):
     page = show("report", recording.save())
     assert "estimates" in page.text("#warnings")
     assert re.match(r"Leaked \(± .*\)~4.00 KiB", page.text(".total"))
+
+
+def test_the_margins_of_sums_are_those_of_the_text(show):
+    def sampled(path, stacks):
+        recording = Recording(header=["#S 1000"])
+        for number in range(stacks):
+            recording.allocate(f"keep c{number} main", 100, weight=41)
+        return recording.save(path)
+
+    def margin(*arguments):
+        return re.search(r"^Leaked .*(± \S+ \w+)", heapattach(*arguments).stdout, re.MULTILINE)[1]
+
+    few, many = sampled("few", 1), sampled("many", 30)
+    assert margin("report", many) in show("report", many).each("tr.site td[data-metric=leaked_bytes]", "node.title")[0]
+    page = show("diff", few, many)
+    assert margin("diff", few, many) in page.each(".total")[0]
+    assert margin("diff", few, many) in page.each("tr.site td[data-metric=leaked_bytes]", "node.title")[0]
+
+
+def test_unexplained_growth_is_warned_of_and_never_reads_as_no_leak(show):
+    recording = Recording(header=["R 100", "#R 100000"])
+    for step in range(1, 30):
+        recording.free(recording.allocate("parse main", 100))
+        recording.line(f"#R {step << 21:x}")
+        recording.tick(100)
+    [warning] = report_json(recording.save())["warnings"]
+    page = show("report", "trace")
+    assert "unexplained" in warning and page.text("#warnings .bad") == warning
+    assert "leak" not in page.text("#suspects")
+
+
+@pytest.mark.parametrize("kind", ["profile", "summary"])
+def test_the_sizes_of_a_summary_are_said_to_be_means(show, kind):
+    trace = small_recording().save(kind=kind)
+    assert report_json(trace)["sizes_are_means"] == (kind == "summary")
+    for text in show("report", trace).text("#sizes"), heapattach("report", "--histogram", trace).stdout:
+        assert ("mean size" in text) == (kind == "summary")
 
 
 def test_a_large_heaptrack_trace(show):

@@ -68,6 +68,17 @@ def test_a_fifo_beside_the_program_blocks_nothing(spawn, make_fifo, options, tra
     assert functions_of(100) == (["inlined", "first"], "")
 
 
+@pytest.mark.parametrize("version", [4, 5])
+def test_a_fifo_at_the_absolute_path_of_a_split_unit_blocks_nothing(spawn, make_fifo, version):
+    run("gcc", "-O2", f"-gdwarf-{version}", "-gsplit-dwarf", "-c", LEAKER, "-o", Path("leaker.o").resolve())
+    run("gcc", "leaker.o", "-o", "leaker")
+    os.unlink("leaker.dwo")
+    make_fifo("leaker.dwo")
+    finish(start(spawn, "./leaker"), "first")
+    functions, warnings = functions_of(100)
+    assert functions == ["first", "main"] and ".dwo file" in warnings
+
+
 def test_a_split_unit_is_looked_for_only_under_the_sysroot(spawn):
     program = build("-gsplit-dwarf")
     finish(start(spawn, program, "--raw"), "first")
@@ -118,6 +129,12 @@ def test_a_raw_trace_says_that_its_program_was_rebuilt(spawn):
     finish(start(spawn, program, "--raw"), "first")
     replace(program)
     assert f"names are missing in {program}: its file is missing, or is of another build" in functions_of(100)[1]
+
+
+def test_a_missing_module_is_warned_of_after_the_vdso():
+    Path("trace").write_text("v 10400 3\nm f linux-vdso.so.1 1000 0 1000\nm 8 /gone.so 2000 0 1000\n"
+                             "t 1100 0\nt 2100 1\n+ 64 2 5000\n")
+    assert "names are missing in /gone.so" in functions_of(100)[1]
 
 
 def test_plugins_that_replace_each_other_leave_a_small_raw_trace():

@@ -100,6 +100,17 @@ def test_it_attaches_shows_the_heap_and_detaches_on_quitting(top, service):
     serve(service, 1)
 
 
+def test_it_shows_the_whole_warning_of_unexplained_growth(top, spawn):
+    target = spawn(compile_target("recording/unseen.c"))
+    target.expect("ready")
+    terminal = top(target.pid)
+    terminal.expect(rf"\({target.pid}\)  recording")
+    assert target.ask("mapping") == "done"
+    terminal.expect(r"MiB of the process's growth is unexplained(.|\n)*--mmap(.|\n)*pointers\s+too")
+    terminal.press("q")
+    terminal.expect_exit()
+
+
 def test_it_sorts_filters_opens_stacks_and_pauses(top, service):
     terminal = attached(top, service)
     terminal.expect(r"▾LIVE.*\n.*3 sites *\n.*cache_use.*\n.*audit_log.*\n.*request_begin")

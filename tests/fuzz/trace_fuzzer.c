@@ -28,7 +28,7 @@ static void write_outputs(struct view *view, const struct result *result)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const char *const choices[] = {"leaked", "peak", "allocations", "bytes", "temporary", "growth"};
-    uint64_t bits = key_combine(0, size);
+    uint64_t bits = hash_combine(0, size);
     struct catalog catalog;
     struct result result;
     struct error error;

@@ -115,12 +115,30 @@ TEST(a_heap_that_moves_leaves_no_tables_behind)
     destroy(map);
 }
 
+TEST(the_directories_of_a_scattered_heap_grow_one_at_a_time)
+{
+    enum { RANGES = 800000, FIRST_COUNTED = 400000, BATCH = 2048 };
+    struct block_map *map = xcalloc(1, sizeof *map);
+    size_t capacities[BLOCK_MAP_DIRECTORIES] = {0};
+    for (uint64_t i = 1; i <= RANGES; i++) {
+        put(map, i << RANGE_BITS, false);
+        size_t grown = 0;
+        for (size_t j = 0; j < BLOCK_MAP_DIRECTORIES && i % BATCH == 0; j++) {
+            grown += capacities[j] != map->directories[j].capacity;
+            capacities[j] = map->directories[j].capacity;
+        }
+        assert_true(i < FIRST_COUNTED || grown <= 1);
+    }
+    destroy(map);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_addresses_come_and_go_and_are_visited_in_order),
         cmocka_unit_test(a_large_heap_takes_24_bytes_a_block_and_gives_them_back),
         cmocka_unit_test(a_heap_that_moves_leaves_no_tables_behind),
+        cmocka_unit_test(the_directories_of_a_scattered_heap_grow_one_at_a_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,7 @@
 /* A hash table from nonzero 64-bit keys to 64-bit values, for the path of every event. It never calls malloc. */
 #pragma once
 
+#include "track/base/hash.h"
 #include "track/base/system.h"
 
 struct table_entry {
@@ -18,13 +19,6 @@ void *pages_map_huge(size_t size);
 
 void table_deinit(struct table *table);
 bool table_grow(struct table *table);
-
-/* Folds one more value into a key. */
-static inline uint64_t hash_combine(uint64_t hash, uint64_t value)
-{
-    unsigned __int128 product = (unsigned __int128)(hash ^ value ^ 0x2d358dccaa6c78a5) * 0x8bb84b93962eacc9;
-    return (uint64_t)product ^ (uint64_t)(product >> 64);
-}
 
 static inline size_t table_home(const struct table *table, uint64_t key)
 {

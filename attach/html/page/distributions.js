@@ -6,7 +6,7 @@
 const MOST_DISTRIBUTION_ROWS = 200;
 
 // A column is [heading, key, format]. A comparison shows the first one for both sides.
-function distribution({title, field, heading, identify, label, order, columns}) {
+function distribution({title, field, heading, identify, label, order, columns, note}) {
     const sides = isDiff ? [overview.before, overview.result] : [overview.result];
     const items = sides.map(side => new Map((side[field] || []).map(item => [item[identify], item])));
     const valueOf = (side, id, key) => items[side].has(id) ? items[side].get(id)[key] : 0;
@@ -30,6 +30,7 @@ function distribution({title, field, heading, identify, label, order, columns}) 
         element("div.rows", element("table",
             element("thead", element("tr", element("th", heading), shown.map(([name]) => element("th", name)))),
             element("tbody", rows))),
+        note && element("p.hint", note),
         ids.length > rows.length && element("p.hint", `and ${formatCount(ids.length - rows.length)} more`)),
     {id: field});
 }
@@ -40,7 +41,9 @@ function drawDistributions() {
     const bytes = ["Allocated", "allocated_bytes", formatSize];
     fill(byId("distributions"), [
         {title: "Sizes", field: "sizes", heading: "Up to", identify: "max_bytes", order: rising,
-            label: size => trimZeros(formatSize(size)), columns: [allocations, bytes]},
+            label: size => trimZeros(formatSize(size)), columns: [allocations, bytes],
+            note: [overview.before, overview.result].some(side => side && side.sizes_are_means) &&
+                "A summary has only the mean size of what each stack allocated at a time."},
         {title: "Lifetimes", field: "lifetimes", heading: "Freed within", identify: "max_ms", order: rising,
             label: ms => ms === 1 ? "an instant" : formatTime(ms), columns: [["Blocks", "frees", formatCount]]},
         {title: "Threads", field: "threads", heading: "Name", identify: "name", label: name => name || "(unknown)",

@@ -1,7 +1,7 @@
 // The page's data, as entries.c and tables.c wrote it, and its figures for the range that is chosen.
 /* global byId, basename, formatCount, formatSize, sum */
 /* exported overview, isDiff, METRICS, state, entries, sites, edges, PRUNED, framesOf, siteOf, placeOf, liveOf,
-   measure, addUp, formatAmount, setSearch, peakMoment, hasExactLeaks, stackCount, liveAreaOf */
+   measure, addUp, formatAmount, setSearch, peakMoment, hasExactLeaks, stackCount, liveAreaOf, errorsOf, formatError */
 "use strict";
 
 const overview = JSON.parse(byId("overview-data").textContent);
@@ -63,6 +63,18 @@ const entries = tables.entries.map(([site, node, own, outer, pruned, trend, rate
 const sites = new Map();
 for (const entry of entries)
     (sites.get(entry.site) || sites.set(entry.site, []).get(entry.site)).push(entry);
+
+const siteErrors = new Map(tables.site_errors.map(([site, errors]) => [site, named(errors)]));
+
+// The margins of a sampled trace. Of sums, they are known only for whole sites.
+function errorsOf(site) {
+    const all = sites.get(site);
+    return all.length === 1 ? all[0].errors : all.every(entry => entry.isMatch) && siteErrors.get(site);
+}
+
+// A range has none.
+const formatError = (metric, errors) => errors && errors[metric.key] && !state.range ?
+    `± ${(metric.isBytes ? formatSize : formatCount)(errors[metric.key])}` : "";
 
 // Innermost first.
 function framesOf(entry) {

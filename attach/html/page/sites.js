@@ -1,7 +1,7 @@
 // The table of allocation sites, each of which opens into its stacks.
-/* global byId, element, fill, button, plural, printable, sum, formatCount, formatSize, formatRate, overview, isDiff,
+/* global byId, element, fill, button, plural, printable, sum, formatCount, formatRate, overview, isDiff,
    METRICS, state, entries, sites, framesOf, siteOf, placeOf, addUp, formatAmount, changeClass, setMetric,
-   clearFilters, stackCount */
+   clearFilters, stackCount, errorsOf, formatError */
 /* exported siteTable, revealEntry */
 "use strict";
 
@@ -29,12 +29,12 @@ const siteTable = (() => {
             {levelled: element("span.badge", "levelled off"), in_flight: element("span.badge", "in flight")}[trend];
     }
 
-    function figureCell(list, metric, largest) {
+    function figureCell(list, metric, errors, largest) {
         const value = addUp(list, metric.key);
-        const variance = state.range ? 0 : sum(list, entry => entry.errors ? entry.errors[metric.key] ** 2 : 0);
+        const error = formatError(metric, errors);
         const cell = element(`td.${isDiff || !value ? changeClass(value) : ""}`, formatAmount(metric, value));
         cell.title = formatCount(value) + (metric.isBytes ? " bytes" : "") +
-            (variance ? ` ± ${(metric.isBytes ? formatSize : formatCount)(Math.round(Math.sqrt(variance)))}` : "") +
+            (error && ` ${error}`) +
             (metric === METRICS[0] ? ` in ${plural(addUp(list, "leaked_allocations"), "block")}` : "");
         Object.assign(cell.dataset, {metric: metric.key, value});
         if (largest && metric === state.metric) {
@@ -44,9 +44,9 @@ const siteTable = (() => {
         return cell;
     }
 
-    const makeRow = (kind, list, content, largest) => element(`tr.${kind}`, content,
+    const makeRow = (kind, list, content, errors, largest) => element(`tr.${kind}`, content,
         element("td", kind !== "remainder" && trendBadge(list)),
-        METRICS.map(metric => figureCell(list, metric, largest)));
+        METRICS.map(metric => figureCell(list, metric, errors, largest)));
 
     // Drawing anew would drop the keyboard's focus, so a control is found again by its id.
     function control(id, classes, action, ...children) {
@@ -74,7 +74,7 @@ const siteTable = (() => {
         return makeRow("stack", [entry], element("td",
             frames.slice(first, end).map((frame, i) => frameLine(frame, roleOf(first + i))),
             end - first < frames.length && control(`stack-${entries.indexOf(entry)}`, "plain.hint.link",
-                () => unfolded.add(entry), `Show all ${frames.length} frames`)));
+                () => unfolded.add(entry), `Show all ${frames.length} frames`)), entry.errors);
     }
 
     function stackRows(site, list) {
@@ -95,7 +95,7 @@ const siteTable = (() => {
             element("span.hint", [placeOf(frame, true), stacksIn(list) > 1 && plural(stacksIn(list), "stack")]
                 .filter(Boolean).join(" · ")));
         toggle.setAttribute("aria-expanded", opened.has(site));
-        const row = makeRow("site", list, element("td", toggle), largest);
+        const row = makeRow("site", list, element("td", toggle), errorsOf(site), largest);
         row.onclick = () => toggle.click();
         return opened.has(site) ? [row, ...stackRows(site, list)] : [row];
     }

@@ -1,7 +1,7 @@
 // The top of the page: what was recorded, the totals, and the stacks to look at first.
 /* global d3, byId, element, fill, button, plural, printable, sum, formatCount, formatSize, formatTime, formatRate,
    formatShare, overview, isDiff, METRICS, state, entries, edges, framesOf, siteOf, placeOf, liveOf, addUp,
-   formatAmount, peakMoment, hasExactLeaks, revealEntry */
+   formatAmount, peakMoment, hasExactLeaks, revealEntry, formatError */
 /* exported drawHeader, drawTotals, drawSuspects, changeClass */
 "use strict";
 
@@ -84,10 +84,8 @@ function contextOf(metric, value) {
 function drawTotals() {
     fill(byId("totals"), METRICS.map(metric => {
         const value = state.range && metric.key === "peak_bytes" ? peakMoment().bytes : addUp(entries, metric.key);
-        const variance = sum([overview.result, overview.before],
-            side => side && side.totals.error && !state.range ? side.totals.error[metric.key] ** 2 : 0);
-        const error = variance && (metric.isBytes ? formatSize : formatCount)(Math.round(Math.sqrt(variance)));
-        const tile = element("div.total", element("span.dim", metric.label, error && ` (± ${error})`),
+        const error = formatError(metric, overview.totals.error);
+        const tile = element("div.total", element("span.dim", metric.label, error && ` (${error})`),
             element(`strong.${isDiff ? changeClass(value) : ""}`, formatAmount(metric, value)),
             element("small", contextOf(metric, value)));
         tile.title = `${metric.meaning}: ${formatCount(value)}${metric.isBytes ? " bytes" : ""}`;
@@ -139,8 +137,9 @@ function drawSuspects() {
         return;
     }
     const {is_doubtful: isDoubtful, sample_interval: isSampled} = overview.result;
-    const where = isDoubtful || isSampled ? " in what was recorded" : "";
-    const verdict = ranked.length ? `No stack keeps rising${where}.` : `Nothing leaked${where}.`;
+    const verdict = isDoubtful || isSampled ?
+        `What was recorded has ${ranked.length ? "no stack that keeps rising" : "nothing to list"}.` :
+        ranked.length ? "No stack keeps rising." : "Nothing leaked.";
     fill(byId("suspects-title"), "Keeps rising",
         state.range && element("span.hint", "over the whole recording"),
         rising.length > shown && button("plain.hint.link", showMore, `${formatCount(rising.length - shown)} more`));

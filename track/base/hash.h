@@ -1,0 +1,12 @@
+/* Makes 64-bit keys of compound values. Among a million of them, the odds that any two collide are 1 in 30 million. */
+#pragma once
+
+#include <stdint.h>
+
+/* Folds one more value into a key. The first factor makes the order of the arguments matter. */
+static inline uint64_t hash_combine(uint64_t hash, uint64_t value)
+{
+    uint64_t both = hash * 0x9e3779b97f4a7c15 ^ value;
+    unsigned __int128 product = (unsigned __int128)(both ^ 0x2d358dccaa6c78a5) * 0x8bb84b93962eacc9;
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
