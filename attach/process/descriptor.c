@@ -53,7 +53,8 @@ static int open_in_proc(const struct process *process, int descriptor)
     return process_open_entry(process, name, O_PATH);
 }
 
-int descriptor_open_handle(const struct process *process, int descriptor)
+/* An O_PATH handle or a copy of the descriptor, whichever we may have. */
+static int open_handle(const struct process *process, int descriptor)
 {
     int handle = open_in_proc(process, descriptor);
     if (handle >= 0 || errno != EACCES)
@@ -63,7 +64,25 @@ int descriptor_open_handle(const struct process *process, int descriptor)
     return handle;
 }
 
-static int read_flags(const struct process *process, int descriptor)
+int descriptor_open_memfd(const struct process *process, int descriptor)
+{
+    /* The process could put any file at that number, and we would write to it with our privileges. */
+    int handle = open_handle(process, descriptor);
+    if (handle < 0)
+        return -1;
+    char *path = procfs_descriptor_path(handle);
+    struct stat file;
+    bool is_memfd = path && strncmp(path, "/memfd:", strlen("/memfd:")) == 0 && fstat(handle, &file) == 0 &&
+                    S_ISREG(file.st_mode) && file.st_nlink == 0;
+    free(path);
+    if (is_memfd)
+        return procfs_reopen(handle, O_RDWR);
+    close(handle);
+    errno = EBADF;
+    return -1;
+}
+
+int descriptor_read_flags(const struct process *process, int descriptor)
 {
     char name[32];
     snprintf(name, sizeof name, "fdinfo/%d", descriptor);
@@ -81,14 +100,17 @@ bool descriptor_read_kind(const struct process *process, int descriptor, struct 
         handle = copy_harmlessly(process, descriptor);
     if (handle < 0)
         return false;
-    struct stat file = {0};
-    fstat(handle, &file);
-    unsigned driver = S_ISCHR(file.st_mode) ? major(file.st_rdev) : 0;
-    *kind = (struct descriptor_kind){.mode = file.st_mode,
-                                     .device = file.st_rdev,
-                                     .flags = is_copy ? fcntl(handle, F_GETFL) : read_flags(process, descriptor),
-                                     .is_terminal = driver == TTY_MAJOR || driver == TTYAUX_MAJOR ||
-                                                    driver - UNIX98_PTY_SLAVE_MAJOR < UNIX98_PTY_MAJOR_COUNT};
+    /* Asking the server of a network file system could block us, and with us a stopped thread. */
+    struct statx file = {0};
+    statx(handle, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_SIZE, &file);
+    unsigned driver = S_ISCHR(file.stx_mode) ? file.stx_rdev_major : 0;
+    *kind =
+        (struct descriptor_kind){.mode = file.stx_mode,
+                                 .device = makedev(file.stx_rdev_major, file.stx_rdev_minor),
+                                 .size = file.stx_size,
+                                 .flags = is_copy ? fcntl(handle, F_GETFL) : descriptor_read_flags(process, descriptor),
+                                 .is_terminal = driver == TTY_MAJOR || driver == TTYAUX_MAJOR ||
+                                                driver - UNIX98_PTY_SLAVE_MAJOR < UNIX98_PTY_MAJOR_COUNT};
     close(handle);
     return true;
 }

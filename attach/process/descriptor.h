@@ -1,4 +1,4 @@
-/* What kind of file a descriptor of another process stands for, and how calls on it wait. */
+/* The descriptors of another process: what kind of file each stands for, and how calls on it wait. */
 #pragma once
 
 #include "attach/process/process.h"
@@ -8,6 +8,7 @@
 struct descriptor_kind {
     mode_t mode;
     dev_t device;
+    uint64_t size;
     int flags; /* As for open. */
     bool is_terminal;
 };
@@ -23,5 +24,8 @@ bool descriptor_read_kind(const struct process *process, int descriptor, struct 
 struct descriptor_settings descriptor_read_settings(const struct process *process, int descriptor,
                                                     const struct descriptor_kind *kind);
 
-/* An O_PATH handle or a copy of the descriptor, whichever we may have. -1 with errno set on failure. */
-int descriptor_open_handle(const struct process *process, int descriptor);
+/* As for open, with O_CLOEXEC. 0 if they cannot be read. */
+int descriptor_read_flags(const struct process *process, int descriptor);
+
+/* Opens it for reading and writing, if it is a memfd. -1 with errno set on failure. */
+int descriptor_open_memfd(const struct process *process, int descriptor);

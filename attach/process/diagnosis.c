@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
-#include <linux/seccomp.h>
 #include <pwd.h>
 #include <signal.h>
 #include <stdio.h>
@@ -135,19 +134,6 @@ bool diagnose_tracer(pid_t tracer, struct error *error)
               name);
     free(status);
     return error_set_remedy(error, "detach that debugger and try again");
-}
-
-bool diagnose_thread_features(const char *status, struct error *error)
-{
-    if (procfs_number(status, "Seccomp", 0) == SECCOMP_MODE_STRICT) {
-        error_set(error, "it runs in seccomp's strict mode, which would kill it for loading a library");
-        return error_set_remedy(error, "profile it with that sandbox turned off");
-    }
-    const char *features = procfs_field(status, "x86_Thread_features");
-    if (!memmem(features, strcspn(features, "\n"), "shstk", strlen("shstk")))
-        return true;
-    error_set(error, "it runs with a shadow stack, which would take an injected call for an attack");
-    return error_set_remedy(error, "start it with GLIBC_TUNABLES=glibc.cpu.hwcaps=-SHSTK, or with heapattach run");
 }
 
 bool diagnose_frozen(const struct process *process, struct error *error)

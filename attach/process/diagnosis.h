@@ -24,8 +24,7 @@ bool diagnose_refusal(const struct process *process, int cause, struct error *er
 
 bool diagnose_tracer(pid_t tracer, struct error *error);
 
-/* These are checks: they return true when nothing is wrong. `status` is the text of a thread's status file. */
-bool diagnose_thread_features(const char *status, struct error *error);
+/* This one is a check: it returns true when nothing is wrong. */
 bool diagnose_frozen(const struct process *process, struct error *error);
 
 bool capability_is_held(int capability);

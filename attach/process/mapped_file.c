@@ -15,7 +15,7 @@
 
 #define LARGEST_IMAGE (UINT64_C(4) << 30)
 
-/* Takes an O_PATH handle, so that a device or a FIFO under the same name is never opened. */
+/* Takes an O_PATH handle, so that a device or a FIFO under the same name is never opened. Waits for no lease. */
 static int open_if_mapped(int handle, const struct mapping *mapping)
 {
     if (handle < 0)
@@ -25,7 +25,7 @@ static int open_if_mapped(int handle, const struct mapping *mapping)
     if (fstat(handle, &file) == 0 && S_ISREG(file.st_mode) &&
         (major(file.st_dev) == 0 ? (uint32_t)file.st_ino == (uint32_t)mapping->inode
                                  : file.st_ino == mapping->inode && file.st_dev == mapping->device))
-        return procfs_reopen(handle, O_RDONLY);
+        return procfs_reopen(handle, O_RDONLY | O_NONBLOCK);
     close(handle);
     return -1;
 }

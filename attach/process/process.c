@@ -1,7 +1,6 @@
 #include "attach/process/process.h"
 
 #include "attach/base/clock.h"
-#include "attach/process/descriptor.h"
 #include "attach/process/diagnosis.h"
 #include "attach/process/procfs.h"
 
@@ -11,7 +10,6 @@
 #include <linux/kcmp.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -225,25 +223,6 @@ int process_open_entry(const struct process *process, const char *name, int flag
 int process_open_root(const struct process *process)
 {
     return process_open_entry(process, "root", O_PATH | O_DIRECTORY);
-}
-
-int process_open_descriptor(const struct process *process, int descriptor)
-{
-    /* The process could put any file at that number, and we would write to it with our privileges. So check it first.
-     */
-    int handle = descriptor_open_handle(process, descriptor);
-    if (handle < 0)
-        return -1;
-    char *path = procfs_descriptor_path(handle);
-    struct stat file;
-    bool is_memfd = path && strncmp(path, "/memfd:", strlen("/memfd:")) == 0 && fstat(handle, &file) == 0 &&
-                    S_ISREG(file.st_mode) && file.st_nlink == 0;
-    free(path);
-    if (is_memfd)
-        return procfs_reopen(handle, O_RDWR);
-    close(handle);
-    errno = EBADF;
-    return -1;
 }
 
 void process_list_threads(const struct process *process, pid_array *threads)

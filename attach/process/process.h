@@ -54,7 +54,6 @@ bool process_read_string(const struct process *process, uint64_t address, char *
 /* These return a close-on-exec descriptor, or -1 with errno set. They work after the main thread has exited. */
 int process_open_entry(const struct process *process, const char *name, int flags); /* /proc/PID/NAME */
 int process_open_root(const struct process *process);                               /* O_PATH */
-int process_open_descriptor(const struct process *process, int descriptor);         /* One of its memfds, O_RDWR */
 
 /* The main thread unless that has exited. 0 when there is none. */
 pid_t process_find_live_thread(const struct process *process);

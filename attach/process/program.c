@@ -2,6 +2,7 @@
 
 #include "attach/process/libc.h"
 #include "attach/process/procfs.h"
+#include "track/base/allocators.h"
 #include "track/channel/control.h"
 
 #include <link.h>
@@ -19,7 +20,7 @@ static enum module_role find_role(const struct mapped_object *object)
         return part == PART_LOADER ? ROLE_LOADER : ROLE_LIBC;
     if (object_find_address(object, CONTROL_SYMBOL))
         return ROLE_HEAPATTACH;
-    if (!object_find_address(object, "malloc"))
+    if (!object_find_address(object, allocator_kinds[ALLOCATOR_MALLOC].symbols[0]))
         return ROLE_ORDINARY;
     /* No allocator defines poll, but a sanitizer's runtime does. */
     return object->has_interpreter || object_find_address(object, "poll") ? ROLE_HOLDS_ALLOCATOR : ROLE_ALLOCATOR;

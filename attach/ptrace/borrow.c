@@ -1,6 +1,7 @@
 #include "attach/ptrace/borrow.h"
 
 #include "attach/base/clock.h"
+#include "attach/base/thread.h"
 #include "attach/base/units.h"
 #include "attach/process/diagnosis.h"
 #include "attach/process/procfs.h"
@@ -254,13 +255,12 @@ bool borrow_thread(const struct process *process, const struct injection_options
                                   .chooser = {.process = process}};
     sem_init(&borrowing.asked, 0, 0);
     sem_init(&borrowing.answered, 0, 0);
-    /* PTRACE_DETACH works only on a stopped thread, but a tracer's exit releases any. So a thread of ours traces, and
-     * ends. */
+    /* PTRACE_DETACH works only on a stopped thread, but a tracer's exit releases any. So the tracer is short-lived. */
     pthread_t tracer;
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int failure = pthread_create(&tracer, NULL, run_rounds, &borrowing);
+    int failure = thread_start(&tracer, THREAD_STACK, run_rounds, &borrowing);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (failure)
         return error_set(error, "cannot start a thread: %s", strerror(failure));

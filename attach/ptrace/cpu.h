@@ -37,6 +37,9 @@ void cpu_repeat_syscall(cpu_registers *registers);
 /* Goes on at `address`, with no system call to restart. */
 void cpu_jump(cpu_registers *registers, uint64_t address, uint64_t stack_pointer);
 
+/* Fails if the text of a thread's status file shows a feature of the processor that forbids an injected call. */
+bool cpu_check_features(const char *status, struct error *error);
+
 /* Finds instructions that libc happens to contain, so that a call can return into a frame with no code of ours. */
 bool cpu_find_gadgets(struct cpu_gadgets *gadgets, const struct mapped_object *libc);
 
@@ -71,21 +74,22 @@ int32_t cpu_call_result(const cpu_registers *registers, const struct cpu_gadgets
 
 /*
  * The code that spare_code.h puts into the process. It has two parts. One continues a system call. The other is a fork
- * handler, which waits for up to a second while the futex whose address lies at `gate_offset` holds CPU_GATE_CLOSED.
+ * handler, which waits for up to a second while the futex whose address follows the code holds CPU_GATE_CLOSED.
  */
 struct cpu_spare_code {
     const unsigned char *bytes;
-    size_t size, size_with_data; /* Multiples of 8. */
-    size_t fork_handler_offset, gate_offset;
+    size_t size; /* A multiple of 8. */
+    size_t fork_handler_offset;
 };
 
 enum { CPU_GATE_CLOSED = 0x68656170 };
 
 struct cpu_spare_code cpu_spare_code(void);
 
-/* The same system call once more, or twice, with other arguments. The program gets the sum of the results. */
+/* One or two system calls that do the rest of the program's own. The program gets the sum of the results. */
 struct cpu_continuation {
     uint64_t done;
+    long number;
     uint64_t first[CPU_ARGUMENTS];
     bool has_second; /* It is made if the first returns `first_size`, and may differ in arguments 1 and 2. */
     uint64_t first_size, second[CPU_ARGUMENTS];

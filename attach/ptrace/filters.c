@@ -88,7 +88,7 @@ bool filters_init(struct filters *filters, const struct tracee *tracee, bool tru
     *filters = (struct filters){.trusted = trusted};
     char *status = procfs_read(tracee->process->directory, "task/%d/status", tracee->id);
     long mode = procfs_number(status, "Seccomp", 0);
-    bool usable = diagnose_thread_features(status, error);
+    bool usable = tracee_check_status(status, error);
     free(status);
     if (!usable || !mode)
         return usable;
@@ -106,20 +106,35 @@ bool filters_init(struct filters *filters, const struct tracee *tracee, bool tru
     return is_safe;
 }
 
+enum call_judgement { CALL_ALLOWED, CALL_MAY_BE_DENIED, CALL_NOT_JUDGED /* No filter could be read. */ };
+
+static enum call_judgement judge_number(const struct tracee *tracee, long number)
+{
+    struct filters filters = {0};
+    unsigned outcomes = SECCOMP_ALLOWS;
+    bool is_read = read_programs(&filters, tracee->id);
+    for (size_t i = 0; is_read && i < filters.programs.count; i++)
+        outcomes |= seccomp_evaluate(filters.programs.items[i].filter, filters.programs.items[i].len,
+                                     cpu_audit_architecture, &(struct seccomp_call){.number = (int)number});
+    filters_deinit(&filters);
+    return !is_read ? CALL_NOT_JUDGED : outcomes == SECCOMP_ALLOWS ? CALL_ALLOWED : CALL_MAY_BE_DENIED;
+}
+
+bool filters_surely_allow(const struct tracee *tracee, long number)
+{
+    char *status = procfs_read(tracee->process->directory, "task/%d/status", tracee->id);
+    bool has_none = status && !procfs_number(status, "Seccomp", 0);
+    free(status);
+    return has_none || judge_number(tracee, number) == CALL_ALLOWED;
+}
+
 void filters_avoid_fatal_restart(struct tracee *tracee)
 {
     cpu_registers registers = tracee->registers;
     long number = cpu_syscall_number(&registers);
     if (number < 0 || number == SYS_restart_syscall || cpu_syscall_result(&registers) != -ERESTART_RESTARTBLOCK)
         return;
-    struct filters filters = {0};
-    unsigned outcomes = SECCOMP_ALLOWS;
-    bool is_read = read_programs(&filters, tracee->id);
-    for (size_t i = 0; is_read && i < filters.programs.count; i++)
-        outcomes |= seccomp_evaluate(filters.programs.items[i].filter, filters.programs.items[i].len,
-                                     cpu_audit_architecture, &(struct seccomp_call){.number = SYS_restart_syscall});
-    filters_deinit(&filters);
-    if (outcomes == SECCOMP_ALLOWS)
+    if (judge_number(tracee, SYS_restart_syscall) != CALL_MAY_BE_DENIED)
         return;
     cpu_set_syscall_result(&registers, -ERESTARTNOHAND);
     tracee_set_registers(tracee, &registers);

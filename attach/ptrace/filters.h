@@ -21,6 +21,9 @@ void filters_deinit(struct filters *filters);
 /* The same test as filters_init() makes, for one more call. */
 bool filters_check(const struct filters *filters, const struct seccomp_call *call, struct error *error);
 
+/* Whether the thread may make this call with any arguments. */
+bool filters_surely_allow(const struct tracee *tracee, long number);
+
 /*
  * Comes before any release. The kernel resumes a stopped sleep through a call of its own, restart_syscall. If the
  * thread's filter forbids that, this has the program's call made again in its place.

@@ -50,7 +50,7 @@ static bool take_fork_lock(struct remote *remote, const struct program *program)
 /* Fork handlers run in reverse order, so a fork waits in ours before the allocator's has taken any lock. */
 static bool close_with_handler(struct remote *remote, const struct program *program)
 {
-    uint64_t code = spare_code_find(program), slot = code + cpu_spare_code().gate_offset, earlier_gate;
+    uint64_t code = spare_code_find(program), slot = code + cpu_spare_code().size, earlier_gate;
     if (!spare_code_install(remote->tracee, code) ||
         !process_read(program->process, slot, &earlier_gate, sizeof earlier_gate))
         return true;

@@ -1,4 +1,5 @@
 #include "attach/ptrace/injection.h"
+#include "attach/process/descriptor.h"
 
 #include "attach/base/clock.h"
 #include "attach/ptrace/borrow.h"
@@ -72,7 +73,7 @@ static bool hand_over_channel(const struct injection *injection, const struct bo
 {
     size_t earlier_cleanups = thread->remote->cleanup_count;
     remote_defer_syscall(thread->remote, SYS_close, (uint64_t)descriptor, 0);
-    int ours = process_open_descriptor(thread->program->process, descriptor);
+    int ours = descriptor_open_memfd(thread->program->process, descriptor);
     if (ours < 0 && errno == EACCES) {
         error_set(error, "heapattach may trace it, but may not open its descriptors in /proc");
         return error_set_remedy(error, "run heapattach as its user, or with CAP_DAC_READ_SEARCH as well");

@@ -1,5 +1,6 @@
 #include "attach/ptrace/leftovers.h"
 
+#include "attach/process/descriptor.h"
 #include "attach/process/procfs.h"
 #include "track/channel/control.h"
 
@@ -17,14 +18,8 @@ static bool is_leftover(const struct process *process, int folder, int descripto
     bool is_ours = link && (strcmp(link, "/memfd:" LIBRARY_MEMFD_NAME " (deleted)") == 0 ||
                             strcmp(link, "/memfd:" CHANNEL_MEMFD_NAME " (deleted)") == 0);
     free(link);
-    if (!is_ours)
-        return false;
     /* One that is kept across exec was put there on purpose, for children to preload. */
-    snprintf(name, sizeof name, "fdinfo/%d", descriptor);
-    char *details = procfs_read_descriptor(process_open_entry(process, name, O_RDONLY), NULL);
-    is_ours = strtol(procfs_field(details, "flags"), NULL, 8) & O_CLOEXEC;
-    free(details);
-    return is_ours;
+    return is_ours && descriptor_read_flags(process, descriptor) & O_CLOEXEC;
 }
 
 void leftovers_find(const struct process *process, pid_array *descriptors)

@@ -68,17 +68,17 @@ bool loader_explain(const struct process *process, const char *action, int cause
 {
     static const struct {
         int cause;
-        const char *limit, *option;
+        const char *limit, *options;
     } limits[] = {
-        {EMFILE, "open files", "nofile"},
-        {ENOMEM, "address space", "as"},
-        {EFBIG, "file size", "fsize"},
+        {EMFILE, "open files", "--nofile=LIMIT"},
+        {ENOMEM, "address space or data", "--as=LIMIT --data=LIMIT"},
+        {EFBIG, "file size", "--fsize=LIMIT"},
     };
     error_set(error, "it cannot %s: %s", action, strerror(cause));
     for (size_t i = 0; i < LENGTH_OF(limits); i++)
         if (limits[i].cause == cause)
-            error_set_remedy(error, "raise its limit on %s: prlimit --pid %d --%s=LIMIT", limits[i].limit, process->pid,
-                             limits[i].option);
+            error_set_remedy(error, "raise its limit on %s: prlimit --pid %d %s", limits[i].limit, process->pid,
+                             limits[i].options);
     if (cause == EPERM || cause == EACCES || cause == ENOSYS)
         error_set_remedy(error, "its seccomp filter or security profile has to allow that");
     return false;
@@ -203,7 +203,7 @@ static bool call_dlopen(struct remote *remote, const struct program *program, co
     if (reason && strstr(reason, "static TLS"))
         return error_set_remedy(error, "start it with GLIBC_TUNABLES=glibc.rtld.optional_static_tls=4096");
     return error_set_remedy(error,
-                            "check its limit on address space (prlimit --pid %d --as), and that its security profile "
+                            "check its limits on memory (prlimit --pid %d --as --data), and that its security profile "
                             "lets it map code from a memfd",
                             program->process->pid);
 }

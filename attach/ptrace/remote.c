@@ -313,7 +313,7 @@ bool remote_prepare_calls(struct remote *remote, size_t extra_scratch, struct er
                                  ARGUMENTS(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, UINT64_MAX));
     if (result < 0 && result >= -HIGHEST_ERRNO) {
         error_set(error, "it cannot map any more memory: %s", strerror((int)-result));
-        return error_set_remedy(error, "raise its limit: prlimit --pid %d --as=unlimited",
+        return error_set_remedy(error, "raise its limits: prlimit --pid %d --as=unlimited --data=unlimited",
                                 remote->tracee->process->pid);
     }
     uint64_t mapping = (uint64_t)result;

@@ -10,4 +10,5 @@
 /* Where the code goes, which is the same place for every heapattach. 0 if there is no room. */
 uint64_t spare_code_find(const struct program *program);
 
+/* Does nothing if it is there. Fails if another version of heapattach has put different code there. */
 bool spare_code_install(const struct tracee *tracee, uint64_t address);

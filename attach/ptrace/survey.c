@@ -31,7 +31,7 @@ bool survey_init(struct survey *survey, const struct process *process, bool igno
             survey->tracer = MAX(survey->tracer, (pid_t)procfs_number(status, "TracerPid", 0));
             filter_counts[i] = count_filters(status);
             survey->filter_count = MAX(survey->filter_count, filter_counts[i]);
-            usable = diagnose_thread_features(status, error);
+            usable = tracee_check_status(status, error);
         }
         free(status);
     }

@@ -5,6 +5,7 @@
 #include "attach/ptrace/syscalls.h"
 
 #include <errno.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
@@ -19,6 +20,14 @@ enum { SYSCALL_STOP = SIGTRAP | 0x80 };
 #define EAGER_TIME (100 * MICROSECOND)
 #define SHORTEST_NAP (10 * MICROSECOND)
 #define LONGEST_NAP MILLISECOND
+
+bool tracee_check_status(const char *status, struct error *error)
+{
+    if (procfs_number(status, "Seccomp", 0) != SECCOMP_MODE_STRICT)
+        return cpu_check_features(status, error);
+    error_set(error, "it runs in seccomp's strict mode, which would kill it for loading a library");
+    return error_set_remedy(error, "profile it with that sandbox turned off");
+}
 
 /* Fails if it has been killed since it stopped. */
 static bool read_registers(struct tracee *tracee)

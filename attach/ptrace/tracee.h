@@ -24,6 +24,9 @@ struct tracee {
     bool cpu_is_busy;
 };
 
+/* Fails for a thread on which no call can be made, going by the text of its status file. */
+bool tracee_check_status(const char *status, struct error *error);
+
 /*
  * Stops a thread in such a way that, once released, it goes on as if it had not been. It needs tracee_release() after
  * TRACEE_INTERRUPTED and TRACEE_SIGNALLED. TRACEE_REFUSED leaves the cause in errno.

@@ -1,10 +1,12 @@
 #include "attach/ptrace/transfer.h"
 
 #include "attach/process/descriptor.h"
+#include "attach/process/procfs.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/major.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/syscall.h>
@@ -60,6 +62,17 @@ static bool is_endless_device(const struct descriptor_kind *kind)
            (number == 3 || number == 5 || (number >= 7 && number <= 9));
 }
 
+/* A copy stops at RLIMIT_FSIZE, and one more call would raise SIGXFSZ. */
+static bool has_reached_size_limit(const struct process *process, const struct descriptor_kind *kind)
+{
+    static const char key[] = "Max file size";
+    char *limits = procfs_read(process->directory, "limits");
+    char *number = limits ? strstr(limits, key) : NULL;
+    uint64_t limit = number ? strtoull(number + strlen(key), NULL, 10) : 0; /* "unlimited" gives 0. */
+    free(limits);
+    return limit && kind->size >= limit;
+}
+
 /* How many of `size` bytes the call moves before it returns, if no signal, error or end of file comes first. */
 static uint64_t awaited_size(const struct process *process, const struct transfer_call *call, const uint64_t *arguments,
                              uint64_t size)
@@ -76,7 +89,7 @@ static uint64_t awaited_size(const struct process *process, const struct transfe
     if (is_endless_device(&kind))
         return size;
     if (S_ISREG(kind.mode) || S_ISBLK(kind.mode))
-        return call->form == FORM_COUNT ? size : 0;
+        return call->form == FORM_COUNT && !has_reached_size_limit(process, &kind) ? size : 0;
     if (kind.flags & O_NONBLOCK)
         return 0;
     if (!call->receives) {
@@ -120,6 +133,12 @@ static bool read_buffers(const struct process *process, const struct transfer_ca
     return !(call->receives && message->msg_control);
 }
 
+static void point_to_messages(struct cpu_continuation *continuation, uint64_t data_address)
+{
+    continuation->first[1] = data_address + offsetof(struct transfer_data, first);
+    continuation->second[1] = data_address + offsetof(struct transfer_data, second);
+}
+
 /* The first call finishes the buffer that was begun. A second takes the others from the program's own array. */
 static void plan_vectors(const struct transfer_call *call, const struct transfer_buffers *buffers, uint64_t left,
                          struct cpu_continuation *continuation, struct transfer_data *data, uint64_t data_address)
@@ -137,11 +156,10 @@ static void plan_vectors(const struct transfer_call *call, const struct transfer
     size_t other_count = buffers->message.msg_iovlen - index - 1;
     data->vector =
         (struct iovec){as_pointer((uintptr_t)buffers->items[index].iov_base + offset), continuation->first_size};
+    data->first = (struct msghdr){.msg_iov = as_pointer(vector), .msg_iovlen = 1};
+    data->second = (struct msghdr){.msg_iov = as_pointer(others), .msg_iovlen = other_count};
     if (call->form == FORM_MESSAGE) {
-        data->first = (struct msghdr){.msg_iov = as_pointer(vector), .msg_iovlen = 1};
-        data->second = (struct msghdr){.msg_iov = as_pointer(others), .msg_iovlen = other_count};
-        continuation->first[1] = data_address + offsetof(struct transfer_data, first);
-        continuation->second[1] = data_address + offsetof(struct transfer_data, second);
+        point_to_messages(continuation, data_address);
     } else {
         continuation->first[1] = vector;
         continuation->first[2] = 1;
@@ -150,10 +168,10 @@ static void plan_vectors(const struct transfer_call *call, const struct transfer
     }
 }
 
-bool transfer_plan_rest(const struct process *process, long number, struct cpu_continuation *continuation,
+bool transfer_plan_rest(const struct process *process, struct cpu_continuation *continuation,
                         struct transfer_data *data, uint64_t data_address)
 {
-    const struct transfer_call *call = find_call(number);
+    const struct transfer_call *call = find_call(continuation->number);
     uint64_t *arguments = continuation->first, done = continuation->done;
     struct transfer_buffers buffers;
     if (!call || !read_buffers(process, call, arguments, &buffers))
@@ -173,11 +191,34 @@ bool transfer_plan_rest(const struct process *process, long number, struct cpu_c
         arguments[call->data] = awaited - done;
     } else {
         plan_vectors(call, &buffers, awaited - done, continuation, data, data_address);
+        /* With all the other buffers, a second read would wait for the whole of SO_RCVLOWAT or VMIN once more. */
+        if (continuation->has_second && awaited < size)
+            return false;
     }
-    if (number != SYS_splice)
-        return true;
     /* Once it has moved something, splice does not wait for its pipe to fill again. */
-    arguments[SPLICE_FLAGS_ARGUMENT] |= SPLICE_F_NONBLOCK;
+    if (call->number == SYS_splice)
+        arguments[SPLICE_FLAGS_ARGUMENT] |= SPLICE_F_NONBLOCK;
+    return true;
+}
+
+bool transfer_avoid_sigpipe(const struct process *process, struct cpu_continuation *continuation, uint64_t data_address)
+{
+    uint64_t *arguments = continuation->first;
+    long number = continuation->number;
+    struct descriptor_kind kind;
+    if ((number != SYS_write && number != SYS_writev && number != SYS_sendto && number != SYS_sendmsg) ||
+        !descriptor_read_kind(process, (int)arguments[0], &kind) || !S_ISSOCK(kind.mode))
+        return false;
+    if (number == SYS_write) {
+        continuation->number = SYS_sendto;
+        arguments[3] = arguments[4] = arguments[5] = 0;
+    } else if (number == SYS_writev) {
+        continuation->number = SYS_sendmsg;
+        point_to_messages(continuation, data_address);
+        arguments[2] = 0;
+    }
+    arguments[find_call(continuation->number)->socket_flags] |= MSG_NOSIGNAL;
+    continuation->second[2] = arguments[2];
     return true;
 }
 
@@ -189,8 +230,8 @@ bool transfer_awaits_more_than_a_byte(const struct process *process, long number
 
 bool transfer_can_continue(const struct process *process, long number, const uint64_t *arguments)
 {
-    struct cpu_continuation continuation = {0};
+    struct cpu_continuation continuation = {.number = number};
     struct transfer_data data;
     memcpy(continuation.first, arguments, sizeof continuation.first);
-    return transfer_plan_rest(process, number, &continuation, &data, 0);
+    return transfer_plan_rest(process, &continuation, &data, 0);
 }

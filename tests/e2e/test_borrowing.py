@@ -125,6 +125,50 @@ def test_a_transfer_that_stays_blocked_is_continued_after_each_stop(spawn, mode)
         process.expect("woken")
 
 
+@pytest.mark.parametrize("mode, ending", [("write", "close"), ("writev", "close"), ("send", "close"),
+                                          ("sendmsg", "close"), ("waitall", "close"), ("write", "signal")])
+def test_a_continued_transfer_ends_early_for_its_own_reasons(spawn, mode, ending):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
+        ours, theirs = socket.create_connection(server.getsockname()), server.accept()[0]
+    with ours, theirs:
+        ours.send(b"x")
+        if mode != "waitall":
+            # A reset that follows this raises SIGPIPE in a send that has moved nothing.
+            ours.shutdown(socket.SHUT_WR)
+        process = ready(spawn(target("cut_short"), mode, stdin=theirs))
+        wait_until_asleep(process.pid)
+        cycle(process.pid, 1, "--timeout", "50s")
+        wait_until_asleep(process.pid)
+        if ending == "close":
+            ours.close()
+        else:
+            os.kill(process.pid, signal.SIGUSR1)
+        process.expect("short")
+
+
+def test_a_read_into_several_buffers_waits_for_no_more_than_its_low_water_mark(spawn):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.send(bytes(50))
+        process = ready(spawn(target("cut_short"), "low-water", stdin=theirs))
+        wait_until_asleep(process.pid)
+        heapattach("-o", "low.zst", "--timeout", "1s", process.pid, status=(0, 3))
+        ours.send(bytes(50))
+        process.expect("short")
+
+
+def test_a_copy_that_ends_at_the_limit_on_file_size_is_not_continued(spawn):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        process = ready(spawn(target("cut_short"), "size-limit", stdin=theirs))
+        process.expect("copying")
+        for _ in range(5):
+            assert "limit on file size" in refusal(process.pid)
+        ours.send(b"x")
+        process.expect("short")
+
+
 def test_a_transfer_that_could_not_be_continued_is_never_stopped(spawn):
     ours, theirs = socket.socketpair()
     with ours, theirs:

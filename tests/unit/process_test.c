@@ -1,8 +1,10 @@
 /* Looking at other processes, and the diagnoses that no test machine can be relied on to provoke. */
 #include "tests/unit/unit.h"
 
+#include "attach/process/descriptor.h"
 #include "attach/process/diagnosis.h"
 #include "attach/process/program.h"
+#include "attach/ptrace/tracee.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -55,8 +57,8 @@ TEST(each_refusal_has_its_cause_and_remedy)
 TEST(a_shadow_stack_is_refused_only_when_it_is_on)
 {
     struct error error;
-    assert_true(diagnose_thread_features("x86_Thread_features:\t\nx86_Thread_features_locked:\tshstk wrss\n", &error));
-    assert_false(diagnose_thread_features("Name:\tapi\nx86_Thread_features:\tshstk \n", &error));
+    assert_true(tracee_check_status("x86_Thread_features:\t\nx86_Thread_features_locked:\tshstk wrss\n", &error));
+    assert_false(tracee_check_status("Name:\tapi\nx86_Thread_features:\tshstk \n", &error));
     assert_non_null(strstr(error.message, "shadow stack"));
 }
 
@@ -108,12 +110,12 @@ TEST(a_child_that_lives_in_its_parents_memory_is_refused)
 TEST(only_a_memfd_is_opened_for_writing)
 {
     struct process self = open_process(getpid());
-    assert_true(process_open_descriptor(&self, memfd_create("shared", 0)) >= 0);
+    assert_true(descriptor_open_memfd(&self, memfd_create("shared", 0)) >= 0);
     char path[] = "/tmp/process_test.XXXXXX";
     int file = mkstemp(path);
-    assert_int_equal(process_open_descriptor(&self, file), -1);
+    assert_int_equal(descriptor_open_memfd(&self, file), -1);
     unlink(path);
-    assert_int_equal(process_open_descriptor(&self, file), -1);
+    assert_int_equal(descriptor_open_memfd(&self, file), -1);
     process_close(&self);
 }
 

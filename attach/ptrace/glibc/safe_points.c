@@ -1,17 +1,12 @@
 /* Where in glibc a thread can be without being half-way through something that dlopen or malloc depends on. */
 #include "attach/ptrace/libc.h"
 
+#include "track/base/allocators.h"
+
 #include <link.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/param.h>
-
-static const char *const allocator_functions[] = {
-    "malloc",        "free",           "calloc",        "realloc",        "memalign",
-    "aligned_alloc", "posix_memalign", "valloc",        "pvalloc",        "malloc_trim",
-    "mallinfo",      "mallinfo2",      "mallopt",       "malloc_stats",   "malloc_info",
-    "__libc_malloc", "__libc_free",    "__libc_calloc", "__libc_realloc", "__default_morecore",
-};
 
 /* They hold the allocator's locks, the list of thread stacks or the list of exit handlers. */
 static const char *const locking_functions[] = {
@@ -36,19 +31,27 @@ static const char *const locking_functions[] = {
     "__cxa_finalize",
     "__register_atfork",
     "__lll_lock_wait_private",
+    NULL,
 };
 
 /* They take the lock on the list of streams, which is the one that locks out forks. */
-static const char *const stream_list_functions[] = {
-    "_IO_link_in",   "_IO_un_link",     "_IO_flush_all", "_IO_flush_all_linebuffered",
-    "_IO_list_lock", "_IO_list_unlock", "fclose",        "pclose",
-    "freopen",       "freopen64"};
+static const char *const stream_list_functions[] = {"_IO_link_in",
+                                                    "_IO_un_link",
+                                                    "_IO_flush_all",
+                                                    "_IO_flush_all_linebuffered",
+                                                    "_IO_list_lock",
+                                                    "_IO_list_unlock",
+                                                    "fclose",
+                                                    "pclose",
+                                                    "freopen",
+                                                    "freopen64",
+                                                    NULL};
 
-static const char *const loader_functions[] = {"dlopen", "dlclose", "dlsym"};
+static const char *const loader_functions[] = {"dlopen", "dlclose", "dlsym", NULL};
 
-static bool is_listed(const char *name, const char *const *list, size_t count)
+static bool is_listed(const char *name, const char *const *list)
 {
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; list[i]; i++)
         if (name[0] == list[i][0] && strcmp(name, list[i]) == 0)
             return true;
     return false;
@@ -56,13 +59,13 @@ static bool is_listed(const char *name, const char *const *list, size_t count)
 
 enum libc_function_kind libc_classify_function(const char *name)
 {
-    if (is_listed(name, allocator_functions, LENGTH_OF(allocator_functions)))
+    if (is_listed(name, allocator_kinds[ALLOCATOR_MALLOC].locking_functions))
         return FUNCTION_ALLOCATES;
-    if (is_listed(name, locking_functions, LENGTH_OF(locking_functions)))
+    if (is_listed(name, locking_functions))
         return FUNCTION_HOLDS_LOCK;
-    if (is_listed(name, stream_list_functions, LENGTH_OF(stream_list_functions)))
+    if (is_listed(name, stream_list_functions))
         return FUNCTION_TAKES_FORK_LOCK;
-    return is_listed(name, loader_functions, LENGTH_OF(loader_functions)) ? FUNCTION_ENTERS_LOADER : FUNCTION_HARMLESS;
+    return is_listed(name, loader_functions) ? FUNCTION_ENTERS_LOADER : FUNCTION_HARMLESS;
 }
 
 bool libc_function_waits_for_lock(const char *name)

@@ -1,6 +1,8 @@
 /* The signal frame of x86-64, and calls that return into one. */
 #include "attach/ptrace/cpu.h"
 
+#include "attach/process/procfs.h"
+
 #include <cpuid.h>
 #include <signal.h>
 #include <string.h>
@@ -37,6 +39,15 @@ _Static_assert(sizeof(struct cpu_frame) % 16 == 0, "frames can be stacked");
 
 /* mov $15, %rax; syscall */
 static const unsigned char sigreturn_code[] = {0x48, 0xc7, 0xc0, 0x0f, 0x00, 0x00, 0x00, 0x0f, 0x05};
+
+bool cpu_check_features(const char *status, struct error *error)
+{
+    const char *features = procfs_field(status, "x86_Thread_features");
+    if (!memmem(features, strcspn(features, "\n"), "shstk", strlen("shstk")))
+        return true;
+    error_set(error, "it runs with a shadow stack, which would take an injected call for an attack");
+    return error_set_remedy(error, "start it with GLIBC_TUNABLES=glibc.cpu.hwcaps=-SHSTK, or with heapattach run");
+}
 
 bool cpu_find_gadgets(struct cpu_gadgets *gadgets, const struct mapped_object *libc)
 {

@@ -8,7 +8,7 @@
 struct continuation_block {
     uint64_t done, first_size;
     uint64_t number, second_rsi, second_rdx;
-    uint64_t rdi, rsi, rdx, r10, r8, r9, rip, flags, rsp; /* The program's own. */
+    uint64_t rdi, rsi, rdx, r10, r8, r9, rip, flags, rsp, orig_rax; /* The program's own. */
 };
 
 _Static_assert(sizeof(struct continuation_block) == CPU_CONTINUATION_SIZE, "the block fits");
@@ -71,9 +71,8 @@ struct cpu_spare_code cpu_spare_code(void)
 {
     return (struct cpu_spare_code){.bytes = spare_start,
                                    .size = offset_of(spare_gate),
-                                   .size_with_data = offset_of(spare_gate) + sizeof(uint64_t),
-                                   .fork_handler_offset = offset_of(spare_fork_handler),
-                                   .gate_offset = offset_of(spare_gate)};
+
+                                   .fork_handler_offset = offset_of(spare_fork_handler)};
 }
 
 bool cpu_enter_continuation(cpu_registers *registers, const struct process *process, uint64_t code, uint64_t block,
@@ -83,12 +82,13 @@ bool cpu_enter_continuation(cpu_registers *registers, const struct process *proc
     /* clang-format off */
     const struct continuation_block contents = {
         .done = continuation->done, .first_size = continuation->has_second ? continuation->first_size : UINT64_MAX,
-        .number = r->orig_rax, .second_rsi = continuation->second[1], .second_rdx = continuation->second[2],
+        .number = (uint64_t)continuation->number,
+        .second_rsi = continuation->second[1], .second_rdx = continuation->second[2],
         .rdi = r->rdi, .rsi = r->rsi, .rdx = r->rdx, .r10 = r->r10, .r8 = r->r8, .r9 = r->r9,
-        .rip = r->rip, .flags = r->eflags, .rsp = r->rsp};
+        .rip = r->rip, .flags = r->eflags, .rsp = r->rsp, .orig_rax = r->orig_rax};
     /* clang-format on */
     cpu_jump(registers, code + offset_of(spare_after_call), block);
-    cpu_replace_syscall(registers, (long)contents.number, continuation->first);
+    cpu_replace_syscall(registers, continuation->number, continuation->first);
     return process_write(process, block, &contents, sizeof contents);
 }
 
@@ -99,7 +99,7 @@ bool cpu_leave_continuation(cpu_registers *registers, const struct process *proc
         !process_read(process, registers->rsp, &block, sizeof block))
         return false;
     cpu_jump(registers, block.rip, block.rsp);
-    cpu_replace_syscall(registers, (long)block.number,
+    cpu_replace_syscall(registers, (long)block.orig_rax,
                         (const uint64_t[]){block.rdi, block.rsi, block.rdx, block.r10, block.r8, block.r9});
     registers->eflags = block.flags;
     *done = block.done;

@@ -7,7 +7,7 @@
 
 #define CPU_VECTORS_ALIGNMENT UINT64_C(64)
 
-enum { CPU_CONTINUATION_SIZE = 112 };
+enum { CPU_CONTINUATION_SIZE = 120 };
 
 typedef struct user_regs_struct cpu_registers;
 

@@ -1,4 +1,5 @@
 #include "attach/record/children/discovery.h"
+#include "attach/process/descriptor.h"
 
 #include "attach/base/clock.h"
 #include "attach/process/descendants.h"
@@ -65,7 +66,7 @@ static bool take_offer_of(struct discovery *discovery, pid_t pid, int descriptor
     if (pid <= 0 || !process_open(&process, pid, &error))
         return false;
     /* The claim is believed only of a process that really has a channel on offer. */
-    int channel = process_open_descriptor(&process, descriptor);
+    int channel = descriptor_open_memfd(&process, descriptor);
     bool is_wanted = policy == ACCEPT_ALL || (policy == ACCEPT_ROOT && pid == root);
     bool is_waiting = channel >= 0 && channel_file_answer(channel, is_wanted);
     if (is_waiting && is_wanted) {
