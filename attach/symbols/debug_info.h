@@ -3,7 +3,7 @@
 
 #include "attach/symbols/debug_files.h"
 #include "attach/symbols/readable_names.h"
-#include "attach/symbols/symbols.h"
+#include "attach/symbols/symbol_frame.h"
 
 struct debug_info;
 

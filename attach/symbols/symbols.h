@@ -5,6 +5,7 @@
 #pragma once
 
 #include "attach/symbols/rooted_path.h"
+#include "attach/symbols/symbol_frame.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -21,16 +22,6 @@ struct symbol_source {
     const uint8_t *build_id; /* What the target has mapped. Files of another build give no names. */
     size_t build_id_size;    /* 0 when it is unknown. */
 };
-
-/* The strings live as long as the cache. */
-struct symbol_frame {
-    const char *function; /* Demangled, or NULL. */
-    const char *file;     /* Absolute where the debug information allows, or NULL. */
-    unsigned line;        /* Or 0. */
-};
-
-/* Enough frames for any one address in practice. */
-enum { SYMBOL_MAX_FRAMES = 64 };
 
 /* `debug_dirs` are folders of our own file system to search for modules and their debug files. They are copied. */
 struct symbol_cache *symbol_cache_create(const char *const *debug_dirs, size_t debug_dir_count);
