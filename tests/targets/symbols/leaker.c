@@ -22,6 +22,9 @@ __attribute__((noinline)) static void second(void)
 
 int main(void)
 {
+    /* Nothing else may be allocated after "ready", or the files would be read before a test has changed them. */
+    static char input[64];
+    setvbuf(stdin, input, _IOFBF, sizeof input);
     setlinebuf(stdout);
     puts("ready");
     for (char line[32]; fgets(line, sizeof line, stdin); puts("done"))
