@@ -10,7 +10,6 @@
 #include <stdlib.h>
 #include <sys/param.h>
 #include <sys/syscall.h>
-#include <uthash.h>
 
 /*
  * /proc does not say whether a running thread is in the middle of a large write. So it is watched for a while before
@@ -30,32 +29,23 @@ struct thread_candidate {
     unsigned looks, misses, rests;
     uint64_t resting_until, watched_until, patient_until;
     bool was_best; /* Only then is the slow look at the descriptor that it reads worth taking. */
-    UT_hash_handle hh;
 };
 
+/* The result is valid until the next call. */
 static struct thread_candidate *find_candidate(struct chooser *chooser, pid_t thread)
 {
-    struct thread_candidate *candidate;
-    HASH_FIND_INT(chooser->candidates, &thread, candidate);
-    if (!candidate) {
-        candidate = xcalloc(1, sizeof *candidate);
-        candidate->id = thread;
-        candidate->watched_until = clock_now() + WATCH_TIME;
-        candidate->patient_until = clock_now() + PATIENCE;
-        HASH_ADD_INT(chooser->candidates, id, candidate);
-    }
-    return candidate;
+    uint32_t number;
+    if (index_add(&chooser->ids, (uint64_t)thread, &number))
+        ARRAY_PUSH(&chooser->candidates, (struct thread_candidate){.id = thread,
+                                                                   .watched_until = clock_now() + WATCH_TIME,
+                                                                   .patient_until = clock_now() + PATIENCE});
+    return &chooser->candidates.items[number];
 }
 
 void chooser_deinit(struct chooser *chooser)
 {
-    struct thread_candidate *candidate = chooser->candidates;
-    HASH_CLEAR(hh, chooser->candidates);
-    while (candidate) {
-        struct thread_candidate *next = candidate->hh.next;
-        free(candidate);
-        candidate = next;
-    }
+    index_deinit(&chooser->ids);
+    free(chooser->candidates.items);
 }
 
 /* A pipe takes a small write whole or not at all. That is how stdio writes to one. */

@@ -1,11 +1,13 @@
 /* Picks the thread that a stop would disturb least, by looking at what each is doing without stopping any. */
 #pragma once
 
+#include "attach/base/index.h"
 #include "attach/process/process.h"
 
 struct chooser {
     const struct process *process;
-    struct thread_candidate *candidates;
+    struct index ids;
+    ARRAY(struct thread_candidate) candidates; /* By ids. */
 };
 
 /* All zeroes but for the process is a new chooser. */
