@@ -44,6 +44,12 @@ static const int writing_calls[] = {
 
 #define JUDGE(filter, calls) filter_judge(filter, calls, sizeof(calls) / sizeof *(calls))
 
+/* Whoever is asked may kill the process for a call that it did not expect, or never answer. */
+static bool is_harmless(unsigned outcomes)
+{
+    return !(outcomes & (SECCOMP_KILLS | SECCOMP_ASKS));
+}
+
 static void wait_for_other_threads(void)
 {
     _Atomic uint32_t never_woken = 0;
@@ -90,10 +96,10 @@ static bool before_filter(const struct sock_fprog *filter)
         return false;
     if (process_page.phase == PROCESS_IS_SET_UP)
         tell_of_new_filter();
-    bool lets_others_join = JUDGE(filter, joining_calls) != FILTER_MAY_KILL;
-    bool lets_writer_work = lets_others_join && JUDGE(filter, writing_calls) != FILTER_MAY_KILL;
+    bool lets_others_join = is_harmless(JUDGE(filter, joining_calls));
+    bool lets_writer_work = lets_others_join && is_harmless(JUDGE(filter, writing_calls));
     bool needs_writer = process_page.has_writer || environment_passes_output_on();
-    if (JUDGE(filter, recording_calls) != FILTER_ALLOWS || (needs_writer && !lets_writer_work))
+    if (JUDGE(filter, recording_calls) != SECCOMP_ALLOWS || (needs_writer && !lets_writer_work))
         return confine_library(CHANNEL_SANDBOXED);
     if (lets_others_join) {
         environment_trust_another_filter();

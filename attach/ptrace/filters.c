@@ -55,7 +55,7 @@ bool filters_check(const struct filters *filters, const struct seccomp_call *cal
         unsigned outcomes = seccomp_evaluate(program->filter, program->len, cpu_audit_architecture, call);
         /* A failed rt_sigreturn has nowhere to return to, so it is as fatal as a kill. */
         unsigned fatal = SECCOMP_KILLS | (call->number == SYS_rt_sigreturn ? SECCOMP_FAILS : 0);
-        bool certain = !(outcomes & ~fatal);
+        bool certain = !(outcomes & ~(fatal | SECCOMP_ASKS));
         if (!(outcomes & fatal) || (filters->trusted && !certain))
             continue;
         char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, call->number);

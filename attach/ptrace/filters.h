@@ -1,8 +1,8 @@
 /* The seccomp filters of a stopped thread, judged against the system calls that an injection makes. */
 #pragma once
 
-#include "attach/process/seccomp.h"
 #include "attach/ptrace/tracee.h"
+#include "track/base/seccomp.h"
 
 struct filters {
     ARRAY(struct sock_fprog) programs;

@@ -11,7 +11,7 @@ import pytest
 from harness import COMMAND, LIBRARY, ROOT, heapattach, report_json, run
 from hooking import TRACE, library, mappings, record, recording, start, sum_at, target, work
 
-FATAL = ["libseccomp", "prctl", "syscall", "strict", "tsc"]
+FATAL = ["libseccomp", "prctl", "syscall", "futex", "strict", "tsc"]
 
 
 def sandboxed(*arguments):
@@ -31,7 +31,8 @@ def assert_ended_by(sandbox, trace=TRACE):
     assert Path(trace).read_text().count(f"\n+ {701:x} ") == 1000
 
 
-@pytest.mark.parametrize("sandbox, where", [*((sandbox, "self") for sandbox in FATAL), ("libseccomp", "threads")])
+@pytest.mark.parametrize("sandbox, where", [*((sandbox, "self") for sandbox in FATAL), ("libseccomp", "threads"),
+                                            ("futex", "one_thread")])
 def test_the_process_lives_and_the_trace_says_why_it_ends(spawn, sandbox, where):
     process = start(spawn, *sandboxed(sandbox, where))
     # 3 says that the hooks, which are off, could not be taken out as well.
@@ -55,7 +56,8 @@ def test_ignoring_seccomp_does_not_extend_to_a_later_filter(spawn):
     work(process)
 
 
-@pytest.mark.parametrize("sandbox, where", [("harmless", "self"), ("harmless", "threads"), ("instruction", "self")])
+@pytest.mark.parametrize("sandbox, where", [("harmless", "self"), ("harmless", "threads"), ("instruction", "self"),
+                                            ("arguments", "self"), ("caller", "self")])
 def test_recording_goes_on_where_it_can(spawn, sandbox, where):
     process = start(spawn, *sandboxed(sandbox, where))
     with recording(process):

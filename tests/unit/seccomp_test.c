@@ -2,7 +2,7 @@
 #include "tests/unit/unit.h"
 
 #include "attach/base/memory.h"
-#include "attach/process/seccomp.h"
+#include "track/base/seccomp.h"
 
 #include <errno.h>
 #include <linux/seccomp.h>
@@ -40,6 +40,19 @@ TEST(an_allow_list_is_followed_and_unknown_arguments_give_every_outcome)
     assert_int_equal(evaluate(length, (struct seccomp_call){.number = SYS_mmap}), SECCOMP_ALLOWS | SECCOMP_KILLS);
     assert_int_equal(evaluate(length, (struct seccomp_call){SYS_mmap, 1 << 2, {0, 0, PROT_READ}}), SECCOMP_ALLOWS);
     assert_int_equal(evaluate(length, (struct seccomp_call){SYS_mmap, 1 << 2, {0, 0, PROT_EXEC}}), SECCOMP_KILLS);
+}
+
+TEST(a_filter_with_more_paths_than_can_be_followed_may_do_anything)
+{
+    enum { TESTS = 100 };
+    filter[0] = (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args));
+    for (uint32_t i = 1; i <= TESTS; i++) {
+        filter[i] = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, i, TESTS, 0);
+        filter[TESTS + i] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    }
+    filter[2 * TESTS + 1] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS);
+    assert_true(evaluate(2 * TESTS + 2, (struct seccomp_call){0}) & SECCOMP_KILLS);
+    assert_int_equal(evaluate(2 * TESTS + 2, (struct seccomp_call){0, 1, {1}}), SECCOMP_ALLOWS);
 }
 
 static uint32_t pick(size_t count)
@@ -119,6 +132,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_allow_list_is_followed_and_unknown_arguments_give_every_outcome),
+        cmocka_unit_test(a_filter_with_more_paths_than_can_be_followed_may_do_anything),
         cmocka_unit_test(random_filters_give_what_the_kernel_gives),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,10 +2,13 @@
 #include "tests/targets/hooking/common.h"
 
 #include <linux/filter.h>
+#include <linux/futex.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <seccomp.h>
 #include <stdatomic.h>
+#include <stddef.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -58,6 +61,46 @@ static void forbid_memfd(void)
 static void forbid_ppoll(void)
 {
     forbid(SYS_ppoll);
+}
+
+/* As systemd's MemoryDenyWriteExecute= and RestrictAddressFamilies= do. */
+static void limit_arguments(void)
+{
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    struct scmp_arg_cmp is_code = SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, PROT_EXEC);
+    REQUIRE(seccomp_rule_add(filter, SCMP_ACT_KILL_PROCESS, SYS_mmap, 1, is_code) == 0);
+    REQUIRE(seccomp_rule_add(filter, SCMP_ACT_KILL_PROCESS, SYS_mprotect, 1, is_code) == 0);
+    REQUIRE(seccomp_rule_add(filter, SCMP_ACT_ERRNO(1), SYS_socket, 1, SCMP_A0(SCMP_CMP_GT, 2)) == 0);
+    REQUIRE(seccomp_load(filter) == 0);
+}
+
+static void load_by_syscall(struct sock_filter *code, unsigned short length)
+{
+    REQUIRE(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &(struct sock_fprog){length, code}) == 0);
+}
+
+/* As OpenSSH does, it allows only some operations of futex. */
+static void limit_futex(void)
+{
+    struct sock_filter code[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+                                 BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_futex, 0, 3),
+                                 BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+                                 BPF_JUMP(BPF_JMP | BPF_JSET, FUTEX_PRIVATE_FLAG, 1, 0),
+                                 BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS),
+                                 BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
+    load_by_syscall(code, LENGTH_OF(code));
+}
+
+/* As Chromium does, it looks at where a call comes from. The answer lies in a register, and is the same everywhere. */
+static void look_at_caller(void)
+{
+    struct sock_filter code[] = {BPF_STMT(BPF_LDX | BPF_IMM, SECCOMP_RET_ALLOW),
+                                 BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, instruction_pointer)),
+                                 BPF_JUMP(BPF_JMP | BPF_JEQ, 0x1234, 0, 1),
+                                 BPF_STMT(BPF_RET, SECCOMP_RET_LOG),
+                                 BPF_STMT(BPF_MISC | BPF_TXA, 0),
+                                 BPF_STMT(BPF_RET | BPF_A, 0)};
+    load_by_syscall(code, LENGTH_OF(code));
 }
 
 /* Lets the program's own futex calls through, and little else. */
@@ -148,6 +191,18 @@ static void among_threads(void)
     in_self();
 }
 
+static void *churn_in_sandbox(void *unused)
+{
+    in_self();
+    return unused;
+}
+
+static void in_other_thread(void)
+{
+    REQUIRE(pthread_create(&(pthread_t){0}, NULL, churn_in_sandbox, NULL) == 0);
+    churn_for_ever(NULL);
+}
+
 static void in_child(void (*work)(void))
 {
     pid_t child = fork();
@@ -186,14 +241,23 @@ static void in_program(void)
 int main(int argc, char **argv)
 {
     static const struct mode sandboxes[] = {
-        {"libseccomp", allow_few},   {"prctl", by_prctl},
-        {"syscall", by_syscall},     {"instruction", by_instruction},
-        {"strict", be_strict},       {"tsc", stop_clock},
-        {"harmless", forbid_reboot}, {"no_memfd", forbid_memfd},
-        {"no_ppoll", forbid_ppoll},  {0},
+        {"libseccomp", allow_few},
+        {"prctl", by_prctl},
+        {"syscall", by_syscall},
+        {"instruction", by_instruction},
+        {"strict", be_strict},
+        {"tsc", stop_clock},
+        {"harmless", forbid_reboot},
+        {"no_memfd", forbid_memfd},
+        {"no_ppoll", forbid_ppoll},
+        {"arguments", limit_arguments},
+        {"futex", limit_futex},
+        {"caller", look_at_caller},
+        {0},
     };
     static const struct mode places[] = {
-        {"self", in_self}, {"threads", among_threads}, {"fork", in_fork}, {"exec", in_program}, {0},
+        {"self", in_self}, {"threads", among_threads}, {"one_thread", in_other_thread},
+        {"fork", in_fork}, {"exec", in_program},       {0},
     };
     if (argc == 1) {
         leak();

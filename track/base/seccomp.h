@@ -1,4 +1,4 @@
-/* Works out what a seccomp filter would do to a system call, without making the call. */
+/* Works out what a seccomp filter would do to a system call, without making the call. Runs in the target too. */
 #pragma once
 
 #include <linux/filter.h>
@@ -6,7 +6,12 @@
 #include <stdint.h>
 
 /* Bits: where the answer hangs on something unknown, several are set. */
-enum seccomp_outcome { SECCOMP_ALLOWS = 1, SECCOMP_FAILS = 2, SECCOMP_KILLS = 4 };
+enum seccomp_outcome {
+    SECCOMP_ALLOWS = 1,
+    SECCOMP_FAILS = 2,
+    SECCOMP_KILLS = 4,
+    SECCOMP_ASKS = 8, /* A tracer or a supervisor decides. It comes with the bits for what usually follows. */
+};
 
 struct seccomp_call {
     int number;

@@ -1,20 +1,26 @@
-#include "attach/process/seccomp.h"
-
-#include "attach/base/memory.h"
+#include "track/base/seccomp.h"
 
 #include <linux/seccomp.h>
 #include <stdbool.h>
-#include <stdlib.h>
+
+/* Only a test of an unknown value adds a path, so real filters stay below this. It keeps the stack under 3 KiB. */
+enum { MAX_PATHS = 16 };
 
 struct bpf_value {
     bool known;
     uint32_t number;
 };
 
-/* What holds before an instruction, on every path that reaches it. */
+/* What holds before the instruction `at`, on every way that reaches it. */
 struct bpf_state {
-    bool reached;
+    size_t at;
     struct bpf_value a, x, memory[BPF_MEMWORDS];
+};
+
+/* Those that have yet to be followed. No two are at the same instruction. */
+struct bpf_paths {
+    struct bpf_state states[MAX_PATHS];
+    size_t count;
 };
 
 static const struct bpf_value unknown = {0};
@@ -29,14 +35,32 @@ static void merge_value(struct bpf_value *into, struct bpf_value from)
     into->known &= from.known && from.number == into->number;
 }
 
-static void merge(struct bpf_state *into, const struct bpf_state *from)
+/* Fails if there are too many. */
+static bool add_path(struct bpf_paths *paths, const struct bpf_state *from)
 {
-    if (!into->reached)
-        *into = *from;
+    struct bpf_state *into = paths->states, *end = into + paths->count;
+    while (into < end && into->at != from->at)
+        into++;
+    if (into == paths->states + MAX_PATHS)
+        return false;
+    if (into == end)
+        paths->states[paths->count++] = *from;
     merge_value(&into->a, from->a);
     merge_value(&into->x, from->x);
     for (size_t i = 0; i < BPF_MEMWORDS; i++)
         merge_value(&into->memory[i], from->memory[i]);
+    return true;
+}
+
+/* Jumps lead only forwards, so no other path can still arrive at the earliest one's instruction. */
+static struct bpf_state take_earliest_path(struct bpf_paths *paths)
+{
+    struct bpf_state *earliest = paths->states;
+    for (size_t i = 1; i < paths->count; i++)
+        earliest = paths->states[i].at < earliest->at ? &paths->states[i] : earliest;
+    struct bpf_state taken = *earliest;
+    *earliest = paths->states[--paths->count];
+    return taken;
 }
 
 static struct bpf_value load_field(uint32_t offset, uint32_t architecture, const struct seccomp_call *call)
@@ -46,7 +70,7 @@ static struct bpf_value load_field(uint32_t offset, uint32_t architecture, const
     if (offset == offsetof(struct seccomp_data, arch))
         return known(architecture);
     size_t argument = (offset - offsetof(struct seccomp_data, args)) / sizeof(uint64_t);
-    if (argument >= LENGTH_OF(call->arguments) || !(call->known >> argument & 1))
+    if (argument >= sizeof call->arguments / sizeof *call->arguments || !(call->known >> argument & 1))
         return unknown;
     return known((uint32_t)(call->arguments[argument] >> (offset % sizeof(uint64_t) * 8)));
 }
@@ -114,26 +138,28 @@ static unsigned classify(struct bpf_value result)
     case SECCOMP_RET_LOG:
         return SECCOMP_ALLOWS;
     case SECCOMP_RET_ERRNO:
-    case SECCOMP_RET_TRACE:
         return SECCOMP_FAILS;
+    case SECCOMP_RET_TRACE:
+        return SECCOMP_ASKS | SECCOMP_FAILS;
     case SECCOMP_RET_USER_NOTIF:
-        return SECCOMP_ALLOWS | SECCOMP_FAILS;
+        return SECCOMP_ASKS | SECCOMP_ALLOWS | SECCOMP_FAILS;
     default:
         return SECCOMP_KILLS;
     }
 }
 
-/* Jumps lead only forwards, so one pass in order follows every path. */
 unsigned seccomp_evaluate(const struct sock_filter *filter, size_t length, uint32_t architecture,
                           const struct seccomp_call *call)
 {
-    struct bpf_state *before = xcalloc(length + 1, sizeof *before);
-    before[0] = (struct bpf_state){.reached = true, .a = known(0), .x = known(0)};
+    struct bpf_paths paths;
+    paths.states[0] = (struct bpf_state){.a = known(0), .x = known(0)};
+    paths.count = 1;
     unsigned outcomes = 0;
-    for (size_t at = 0; at < length; at++) {
-        if (!before[at].reached)
-            continue;
-        struct bpf_state machine = before[at];
+    while (paths.count) {
+        struct bpf_state machine = take_earliest_path(&paths);
+        size_t at = machine.at;
+        if (at >= length)
+            return outcomes | SECCOMP_KILLS;
         const struct sock_filter *instruction = &filter[at];
         unsigned code = instruction->code;
         struct bpf_value operand = BPF_SRC(code) == BPF_X ? machine.x : known(instruction->k);
@@ -170,11 +196,11 @@ unsigned seccomp_evaluate(const struct sock_filter *filter, size_t length, uint3
         default:
             machine.a = machine.x = BPF_MISCOP(code) == BPF_TAX ? machine.a : machine.x;
         }
-        for (size_t i = 0; i < LENGTH_OF(skips); i++)
-            merge(&before[skips[i] < length - at ? at + 1 + skips[i] : length], &machine);
+        for (size_t i = 0; i < (skips[0] == skips[1] ? 1 : 2); i++) {
+            machine.at = at + 1 + skips[i];
+            if (!add_path(&paths, &machine))
+                return SECCOMP_ALLOWS | SECCOMP_FAILS | SECCOMP_KILLS;
+        }
     }
-    if (before[length].reached)
-        outcomes |= SECCOMP_KILLS;
-    free(before);
     return outcomes;
 }
