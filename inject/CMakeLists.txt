@@ -11,7 +11,7 @@ target_compile_options(heapattach_library PRIVATE
 
 # Before glibc 2.40, a TLS access can reach malloc while its caller still has values in vector registers.
 set(hook_sources ${sources} ${TRACK_SOURCES})
-list(FILTER hook_sources EXCLUDE REGEX "/standalone\\.c$|/drain/|\\.S$")
+list(FILTER hook_sources EXCLUDE REGEX "/lone_writer\\.c$|/drain/|\\.S$")
 set_property(SOURCE ${hook_sources} APPEND PROPERTY COMPILE_OPTIONS -mgeneral-regs-only)
 set_property(SOURCE string.c APPEND PROPERTY COMPILE_OPTIONS -ffreestanding)
 

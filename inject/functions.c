@@ -133,6 +133,7 @@ const struct hooked_function functions[] = {
     OTHER("_Exit", EXIT),
 };
 
+_Static_assert(sizeof functions / sizeof *functions <= MAX_FUNCTIONS, "patch.c keeps a bit for each");
 const size_t function_count = sizeof functions / sizeof *functions;
 
 const struct hooked_function loader_free = {"free", SHAPE_LOADER_FREE, CALL_FREE, 0, 0, 1};

@@ -52,6 +52,8 @@ struct hooked_function {
     uint8_t size, count, block;
 };
 
+enum { MAX_FUNCTIONS = 512 };
+
 extern const struct hooked_function functions[];
 extern const size_t function_count;
 

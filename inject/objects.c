@@ -71,7 +71,7 @@ static bool use_headers_in_page(struct linked_object *object, uintptr_t page)
 
 static bool find_headers(struct linked_object *object)
 {
-    if (object_is_executable(object) && use_headers(object, getauxval(AT_PHDR), getauxval(AT_PHNUM)))
+    if (object->map == libc_program() && use_headers(object, getauxval(AT_PHDR), getauxval(AT_PHNUM)))
         return true;
     if (use_headers_in_page(object, object->bias))
         return true;
@@ -99,11 +99,6 @@ bool object_init(struct linked_object *object, const struct link_map *map)
             object->end = start + header->p_memsz;
     }
     return true;
-}
-
-bool object_is_executable(const struct linked_object *object)
-{
-    return object->map == libc_program();
 }
 
 bool object_is_loader(const struct linked_object *object)

@@ -30,7 +30,6 @@ struct linked_object {
 /* The object must be mapped. Fails if its headers are not. */
 bool object_init(struct linked_object *object, const struct link_map *map);
 
-bool object_is_executable(const struct linked_object *object);
 bool object_is_loader(const struct linked_object *object);
 bool object_is_this_library(const struct linked_object *object);
 
@@ -41,8 +40,7 @@ const Elf64_Phdr *object_find_header(const struct linked_object *object, uint32_
 bool object_has_code_at(const struct linked_object *object, uintptr_t address);
 size_t object_count_symbols(const struct linked_object *object);
 
-/* The next function after `previous` (or NULL) that the object defines under the name: there is one for each version.
- */
+/* The definition of the name after `previous`, or with NULL the first. There is one for each version. */
 Elf64_Sym *object_find_function(const struct linked_object *object, const char *name, const Elf64_Sym *previous);
 
 /* Of the first such function, or NULL. */

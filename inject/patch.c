@@ -22,7 +22,7 @@ static struct patch_choices chosen;
 static bool is_patched, loader_free_is_hooked;
 static bool is_catching_up; /* The objects being hooked have been running for a while. */
 static void *libc_dlsym;
-static uint64_t first_definitions_seen[8]; /* A bit for each of `functions`. */
+static uint64_t first_definitions_seen[MAX_FUNCTIONS / 64]; /* A bit for each of `functions`. */
 
 /* The pages that the loader makes read-only once it has relocated the object. */
 static struct relro {

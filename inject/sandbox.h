@@ -1,4 +1,4 @@
-/* Gets out of the way of a sandbox that the program is about to set up, unless that plainly allows recording. */
+/* Ends the recording before the program sets up a sandbox, unless that plainly allows recording. */
 #pragma once
 
 #include "inject/bindings.h"

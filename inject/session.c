@@ -2,7 +2,6 @@
 
 #include "inject/bindings.h"
 
-/* Too short to count as a stall, which could cost the trace its end. */
 enum { MAX_EXIT_WAIT_NS = 80 * NS_PER_MS };
 
 struct target_session session;
@@ -50,7 +49,7 @@ void session_notice_refusal(const struct channel_writer *writer)
     turn_off_unless_replaced(writer);
 }
 
-bool session_is_in_guest(void)
+bool session_is_in_sharing_child(void)
 {
     /* The flag saves most programs a system call that a sandbox which no hook has seen may forbid. */
     return process_may_share_memory && SYSCALL(SYS_getpid) != session.pid;
@@ -63,7 +62,7 @@ void session_notice_exit(void)
     /* Counted before the look, so that the channel stays mapped. */
     process_page.threads_in_exit++;
     struct channel_writer *writer = session.writer;
-    if (writer && !session_is_in_guest()) {
+    if (writer && !session_is_in_sharing_child()) {
         struct channel *channel = writer->chunks.channel;
         channel->exiting = true;
         /* The reader cannot measure the process's memory once it has gone. */

@@ -46,7 +46,7 @@ void session_give_up(enum channel_state reason);
 void session_notice_refusal(const struct channel_writer *writer);
 
 /* Whether the caller is a child that shares the process's memory, as after vfork. */
-bool session_is_in_guest(void);
+bool session_is_in_sharing_child(void);
 
 void session_notice_exit(void);
 void session_warn(enum channel_warning warning);

@@ -1,4 +1,4 @@
-/* The library without a recorder: a thread of its own reads the channel and streams the raw trace. */
+/* The library without a recorder: heapattach_start(), heapattach_stop() and the end of the trace at exit. */
 #pragma once
 
 #include <stdbool.h>

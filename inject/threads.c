@@ -54,8 +54,7 @@ static struct thread_state *add_state(void)
 static struct thread_state *claim_state(void)
 {
     struct thread_state *thread = NULL;
-    /* Threads beyond the limit come here with every event, so all states are searched only when the limit is reached.
-     */
+    /* Threads beyond the limit come here with every event, so all states are searched only on reaching it. */
     static bool is_full;
     bool tries_all = thread_count <= REUSE_ATTEMPTS || (thread_count == MAX_THREADS && !is_full);
     uint32_t attempts = tries_all ? thread_count : REUSE_ATTEMPTS;

@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from harness import COMMAND, report_json, wait_until
+from harness import COMMAND, heapattach, report_json, wait_until
 from hooking import TRACE, library, record, start, sum_at, target, work
 
 
@@ -61,6 +61,17 @@ def test_a_stopped_recorder_does_not_hold_up_every_plugin(spawn):
         for _ in range(100):
             work(process)
         assert time.monotonic() - started < 10
+
+
+def test_a_recorder_that_is_late_for_many_plugins_keeps_its_recording(spawn):
+    process = start(spawn, target("host.c"), "reopen", library("plugin.c"))
+    recorder = record_in_foreground(spawn, process, "-o", TRACE)
+    for _ in range(15):
+        with stopped(recorder):
+            work(process)
+        heapattach("--mark", "caught up", process.pid)
+    heapattach("--detach", process.pid)
+    assert report_json(TRACE)["complete"]
 
 
 def test_a_stopped_recorder_does_not_hold_up_every_child(spawn):

@@ -1,4 +1,7 @@
-/* A shared word that says whether its holder is alive. The kernel itself marks it when the holder is killed. */
+/*
+ * How each side of a channel knows that the other is still there. The reader holds a flag in a shared word, which the
+ * kernel itself clears when the holder is killed. The target holds a lock on the file, which ends with its mappings.
+ */
 #pragma once
 
 #include "track/base/system.h"

@@ -36,9 +36,6 @@ long heapattach_control(long version, long operation);
         SYS_clock_gettime, SYS_munlock, SYS_tgkill, SYS_prlimit64, SYS_mremap
 #define OPENING_SYSCALLS SYS_memfd_create, SYS_ftruncate, SYS_fcntl, SYS_close
 
-/* Every system call that the library makes in an attached target, for judging a seccomp filter. */
-#define LIBRARY_SYSCALLS OPENING_SYSCALLS, RECORDING_SYSCALLS
-
 /* All that it passes to mmap and mprotect. It never asks for executable memory. */
 #define LIBRARY_PROTECTIONS PROT_NONE, PROT_READ, PROT_READ | PROT_WRITE
 

@@ -19,11 +19,9 @@ struct drain_subject {
     /* These get `context`. */
     proc_opener *open_proc_entry;
     void (*locate_module)(void *context, struct module *module);
-    /* Optional. Adds lines at the end of a tick. At an edge, a window may start or end, and the merge is not reading.
-     */
+    /* Optional. Adds lines at the end of a tick. At an edge, a window may start or end, and the merge is idle. */
     void (*describe_memory)(void *context, bool is_edge);
-    /* Optional. Follows describe_memory(), with the anonymous memory that the trace now gives, or 0 if it gives none.
-     */
+    /* Optional. Follows describe_memory(), with the anonymous memory that the trace now gives, or with 0. */
     void (*note_memory)(void *context, uint64_t anonymous);
     void *context;
 };

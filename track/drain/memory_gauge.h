@@ -1,5 +1,4 @@
-/* Measures a recorded process's memory through /proc. The recorder runs it, and so does the library when it is alone.
- */
+/* Measures a recorded process's memory through /proc. Runs where the channel is read. */
 #pragma once
 
 #include "track/channel/channel.h"

@@ -5,7 +5,7 @@
 #include <sched.h>
 
 enum {
-    /* Claiming the solo costs every other thread a cache miss, so it is not tried often. */
+    /* Going solo costs every other thread a cache miss, so it is not tried often. */
     EVENTS_BETWEEN_SOLOS = 256,
     WAKE_RECORDER_CHUNKS = BUDGET_CHUNKS / 4,
 };
@@ -56,23 +56,16 @@ void channel_give_up(struct channel *channel, enum channel_state reason)
     atomic_compare_exchange_strong(&channel->state, &(uint32_t){CHANNEL_ON}, reason);
 }
 
-static void sleep_or_give_up(struct channel *channel, struct waiter *waiter, _Atomic uint32_t *word, uint32_t expected)
-{
-    channel_wake_recorder(channel);
-    enum wait_verdict verdict = waiter_sleep(waiter, word, expected);
-    if (verdict != WAIT_MAY_GO_ON)
-        channel_give_up(channel, verdict == WAIT_IS_TOO_LONG ? CHANNEL_ABANDONED : CHANNEL_TOO_SLOW);
-}
-
 bool channel_wait_for_count(struct channel_writer *writer, _Atomic uint32_t *counter, uint32_t wanted,
                             uint64_t limit_ns)
 {
     struct channel *channel = writer->chunks.channel;
-    struct waiter waiter = {.budget = &writer->budget, .progress = &channel->heartbeat};
+    struct waiter waiter = {.budget = &writer->count_budget, .progress = &channel->heartbeat};
     for (uint32_t count; (int32_t)((count = *counter) - wanted) < 0 && channel_is_read(channel);) {
-        if (waiter.waited_ns >= limit_ns)
+        if (waiter.waited_ns >= limit_ns || wait_budget_is_spent(waiter.budget))
             return false;
-        sleep_or_give_up(channel, &waiter, counter, count);
+        channel_wake_recorder(channel);
+        waiter_sleep(&waiter, counter, count);
     }
     return true;
 }
@@ -102,15 +95,18 @@ static uint64_t claim_chunk(struct channel_writer *writer)
 static uint64_t wait_for_chunk(struct channel_writer *writer)
 {
     struct channel *channel = writer->chunks.channel;
-    struct waiter waiter = {.budget = &writer->budget, .progress = &channel->heartbeat};
+    struct waiter waiter = {.budget = &writer->room_budget, .progress = &channel->heartbeat};
     while (channel_is_read(channel)) {
         uint32_t freed = channel->chunks_freed;
         uint64_t chunk = claim_chunk(writer);
         if (chunk)
             return chunk;
         channel->waiting_threads++;
-        sleep_or_give_up(channel, &waiter, &channel->chunks_freed, freed);
+        channel_wake_recorder(channel);
+        enum wait_verdict verdict = waiter_sleep(&waiter, &channel->chunks_freed, freed);
         channel->waiting_threads--;
+        if (verdict != WAIT_MAY_GO_ON)
+            channel_give_up(channel, verdict == WAIT_IS_TOO_LONG ? CHANNEL_ABANDONED : CHANNEL_TOO_SLOW);
     }
     return 0;
 }

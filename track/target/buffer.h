@@ -6,7 +6,8 @@
 /* What the threads that write to one channel share. */
 struct channel_writer {
     struct chunk_map chunks;
-    struct wait_budget budget;
+    struct wait_budget room_budget;  /* For waits for a chunk. When it is spent, the recording ends. */
+    struct wait_budget count_budget; /* For channel_wait_for_count(). When it is spent, those waits are left out. */
 };
 
 struct buffer {
