@@ -54,6 +54,12 @@ static bool close_with_handler(struct remote *remote, const struct program *prog
     if (!spare_code_install(remote->tracee, code) ||
         !process_read(program->process, slot, &earlier_gate, sizeof earlier_gate))
         return true;
+    /* glibc has no safe way to take a handler back. Ours stays, and returns at once when there is no gate. */
+    if (!earlier_gate &&
+        !remote_try_locking_call(remote, &program->libc->object, remote->libc->register_atfork,
+                                 ARGUMENTS(code + cpu_spare_code().fork_handler_offset), 0, FORK_PATIENCE))
+        return false;
+
     uint32_t state = 0;
     uint64_t gate = remote_copy(remote, &state, sizeof state);
     remote_defer(remote, remote->libc->syscall, ARGUMENTS(SYS_futex, gate, FUTEX_WAKE_PRIVATE, INT_MAX));
@@ -63,13 +69,6 @@ static bool close_with_handler(struct remote *remote, const struct program *prog
     process_write(program->process, gate, &(uint32_t){CPU_GATE_CLOSED}, sizeof state);
     tracee_write_code(remote->tracee, slot, &gate, sizeof gate);
 
-    /* glibc has no safe way to take a handler back. Ours stays, and returns at once when the gate is gone. */
-    if (!earlier_gate &&
-        !remote_try_locking_call(remote, &program->libc->object, remote->libc->register_atfork,
-                                 ARGUMENTS(code + cpu_spare_code().fork_handler_offset), 0, FORK_PATIENCE)) {
-        tracee_write_code(remote->tracee, slot, &earlier_gate, sizeof earlier_gate);
-        return false;
-    }
     /* A fork that was past our handler's turn gets time to leave the other handlers, and then to finish. */
     clock_sleep(MILLISECOND);
     size_t earlier_cleanups = remote->cleanup_count;

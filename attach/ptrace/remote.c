@@ -31,9 +31,14 @@ enum {
     (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGTRAP) | \
      SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(LIBC_SETUID_SIGNAL) | SIGNAL_BIT(SIGXFSZ))
 
+static uint64_t frame_of(const struct remote *remote, size_t cleanup_count)
+{
+    return remote->last_frame - cleanup_count * sizeof(struct cpu_frame);
+}
+
 static uint64_t next_frame(const struct remote *remote)
 {
-    return remote->last_frame - remote->cleanup_count * sizeof(struct cpu_frame);
+    return frame_of(remote, remote->cleanup_count);
 }
 
 static cpu_registers registers_for_frame(const struct remote *remote, uint64_t frame)
@@ -216,6 +221,32 @@ int32_t remote_call_untraced(struct remote *remote, uint64_t function, const uin
     return call_on_own_stack(remote, function, arguments, remote->marker);
 }
 
+/*
+ * At the entry of a wait for a lock, makes that wait with a timeout and returns whether it ended sooner. If we die
+ * meanwhile, the thread does not go back to a function that would wait for ever. It passes on any wake-up that it has
+ * used, and runs the first `cleanup_count` clean-ups.
+ */
+static bool wait_for_lock(struct remote *remote, uint64_t *futex, uint64_t timeout, size_t cleanup_count)
+{
+    assert(remote->cleanup_count < REMOTE_MOST_CLEANUPS);
+    uint64_t way_out = frame_of(remote, remote->cleanup_count + 1);
+    cpu_registers in_function = remote->tracee->registers, registers = remote->original;
+    cpu_call(&registers, remote->libc->syscall, ARGUMENTS(SYS_futex, futex[0], FUTEX_WAKE_PRIVATE, 1),
+             frame_of(remote, cleanup_count));
+    write_frame(remote, way_out, &registers, remote->blocking_mask, 0);
+
+    futex[3] = timeout;
+    registers = registers_for_frame(remote, way_out);
+    cpu_set_syscall_result(&registers, -ENOSYS);
+    cpu_replace_syscall(&registers, SYS_futex, futex);
+    tracee_set_registers(remote->tracee, &registers);
+    if (!step_towards_frame(remote, way_out) || cpu_syscall_result(&remote->tracee->registers) == -ETIMEDOUT)
+        return false;
+    /* Whatever ended the wait, the function now looks at the lock again. */
+    cpu_set_syscall_result(&in_function, 0);
+    return tracee_set_registers(remote->tracee, &in_function);
+}
+
 bool remote_try_locking_call(struct remote *remote, const struct mapped_object *owner, uint64_t function,
                              const uint64_t *arguments, uint64_t unlock, uint64_t patience)
 {
@@ -230,26 +261,16 @@ bool remote_try_locking_call(struct remote *remote, const struct mapped_object *
     aim_call(remote, function, arguments, remote->call_frame, 0);
 
     while (step_towards_frame(remote, remote->call_frame) && !remote->at_frame) {
-        cpu_registers registers = remote->tracee->registers;
-        uint64_t futex[CPU_ARGUMENTS];
-        cpu_syscall_arguments(&registers, futex);
-        if (cpu_syscall_number(&registers) != SYS_futex || (int)futex[1] != FUTEX_WAIT_PRIVATE ||
-            !object_contains(owner, futex[0]))
+        uint64_t futex[CPU_ARGUMENTS], now = clock_now();
+        cpu_syscall_arguments(&remote->tracee->registers, futex);
+        if (cpu_syscall_number(&remote->tracee->registers) != SYS_futex || !is_at_entry(remote) ||
+            (int)futex[1] != FUTEX_WAIT_PRIVATE || !object_contains(owner, futex[0]))
             continue;
-        /* A waiter that has timed out owns nothing, and has used up no other waiter's wake-up. */
-        if (cpu_syscall_result(&registers) == -ETIMEDOUT) {
+        left.tv_nsec = (long)(deadline - MIN(now, deadline));
+        process_write(remote->tracee->process, timeout, &left, sizeof left);
+        if (!wait_for_lock(remote, futex, timeout, earlier_cleanups)) {
             remote->cleanup_count = earlier_cleanups;
-            registers = registers_for_frame(remote, next_frame(remote));
-            tracee_set_registers(remote->tracee, &registers);
             return false;
-        }
-        if (is_at_entry(remote)) {
-            uint64_t now = clock_now();
-            left.tv_nsec = (long)(deadline - MIN(now, deadline));
-            process_write(remote->tracee->process, timeout, &left, sizeof left);
-            futex[3] = timeout;
-            cpu_replace_syscall(&registers, SYS_futex, futex);
-            tracee_set_registers(remote->tracee, &registers);
         }
     }
     return remote->state == REMOTE_IN_HAND;

@@ -71,7 +71,8 @@ int32_t remote_call_untraced(struct remote *remote, uint64_t function, const uin
 
 /*
  * Calls a function that begins by taking a lock which lies in `owner`, and has no timeout. Fails, with nothing done,
- * if the lock stays taken for `patience`. Otherwise `unlock`, unless it is 0, has become a clean-up.
+ * if the lock stays taken for `patience`, which is under a second. Otherwise `unlock`, unless it is 0, has become a
+ * clean-up.
  */
 bool remote_try_locking_call(struct remote *remote, const struct mapped_object *owner, uint64_t function,
                              const uint64_t *arguments, uint64_t unlock, uint64_t patience);

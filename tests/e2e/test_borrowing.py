@@ -1,7 +1,9 @@
 """The thread that heapattach borrows goes on as if nothing had happened, whatever it was doing."""
 
+import contextlib
 import itertools
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -163,7 +165,7 @@ def test_a_copy_that_ends_at_the_limit_on_file_size_is_not_continued(spawn):
     with ours, theirs:
         process = ready(spawn(target("cut_short"), "size-limit", stdin=theirs))
         process.expect("copying")
-        for _ in range(5):
+        for _ in range(20):
             assert "limit on file size" in refusal(process.pid)
         ours.send(b"x")
         process.expect("short")
@@ -241,9 +243,62 @@ def test_a_child_that_is_forked_meanwhile_can_use_the_loader(spawn, step, alloca
         cycle_while_forking(spawn, step, 2, *allocator_flags(allocator))
 
 
+def test_spare_code_is_written_only_when_needed_and_never_over_that_of_another_version(spawn):
+    def open_memory(process):
+        return open(f"/proc/{process.pid}/mem", "r+b", buffering=0)
+
+    def last_pages_of_code(process):
+        lines = [line.split() for line in Path(f"/proc/{process.pid}/maps").read_text().splitlines()]
+        starts = [int(line[0].split("-")[1], 16) - 4096 for line in lines
+                  if line[1] == "r-xp" and re.search(r"/(ld-|libc[.-]|forker)", line[-1])]
+        with open_memory(process) as memory:
+            return {start: os.pread(memory.fileno(), 4096, start) for start in starts}
+
+    plain = ready(spawn(target("forker"), "none"))
+    before = last_pages_of_code(plain)
+    cycle(plain.pid, 1, "--timeout", "50s")
+    assert last_pages_of_code(plain) == before
+
+    first, second = (ready(spawn(target("forker", *allocator_flags("jemalloc")), "none")) for _ in range(2))
+    cycle(first.pid, 1, "--timeout", "50s")
+    # These bytes are a constant in the fork handler.
+    other_version = [page.replace(b"paeh", b"rhto") for page in last_pages_of_code(first).values()]
+    assert other_version != list(last_pages_of_code(first).values())
+    with open_memory(second) as memory:
+        for start, page in zip(last_pages_of_code(second), other_version):
+            os.pwrite(memory.fileno(), page, start)
+    cycle(second.pid, 1, "--timeout", "50s")
+    assert list(last_pages_of_code(second).values()) == other_version
+
+
 def test_a_thread_that_is_stuck_flushing_all_streams_is_no_obstacle(spawn):
     process = ready(spawn(target("stuck_flush")))
     cycle(process.pid, 1, "--timeout", "50s")
+    assert process.ask() == "alive"
+
+
+def test_a_thread_that_waits_for_the_list_of_streams_goes_on_when_heapattach_is_killed(spawn):
+    process = ready(spawn(target("stuck_flush")))
+    for thread in os.listdir(f"/proc/{process.pid}/task"):
+        wait_until_asleep(thread)
+    command = spawn(COMMAND, "-o", "stuck.zst", "--timeout", "50s", process.pid)
+    futex = "202"
+
+    def kill_during_wait():
+        waits = False
+        with contextlib.suppress(OSError):
+            tracer = status_field(process.pid, "TracerPid")
+            recorder = int(status_field(tracer, "Tgid"))
+            os.kill(recorder, signal.SIGSTOP)
+            try:
+                wait_until(lambda: status_field(tracer, "State") == "T")
+                waits = (Path(f"/proc/{process.pid}/syscall").read_text().split()[0] == futex and
+                         status_field(process.pid, "State") == "S")
+            finally:
+                os.kill(recorder, signal.SIGKILL if waits else signal.SIGCONT)
+        return waits or command.process.poll() is not None
+
+    wait_until(kill_during_wait)
     assert process.ask() == "alive"
 
 

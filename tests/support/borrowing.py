@@ -27,7 +27,7 @@ def plugin():
 
 
 def allocator_flags(allocator):
-    return [f"-l:{ctypes.util.find_library(allocator)}"] if allocator else []
+    return ["-Wl,--no-as-needed", f"-l:{ctypes.util.find_library(allocator)}"] if allocator else []
 
 
 def ready(process):

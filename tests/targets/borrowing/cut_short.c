@@ -60,7 +60,7 @@ static void with_size_limit(void)
     REQUIRE(setrlimit(RLIMIT_FSIZE, &(struct rlimit){SIZE / 2, RLIM_INFINITY}) == 0);
     say("copying");
     while (recv(STDIN_FILENO, buffer, 1, MSG_DONTWAIT) < 0)
-        expect_part(copy_file_range(source, &(off_t){0}, copy, &(off_t){0}, SIZE, 0));
+        expect_part(copy_file_range(source, &(off_t){0}, copy, &(off_t){SIZE / 2 - 1}, SIZE, 0));
 }
 
 static const struct mode modes[] = {
