@@ -123,6 +123,9 @@ static void add_recording(caveat_list *caveats, const struct result *result, con
     if (recording->has_low_leak)
         add(caveats, path, CAVEAT_LOW_LEAK,
             xstrdup("leaked is a lower bound: heaptrack does not say whether a freed block is older than the window"));
+    if (result->min_age_ms && facts->from_heaptrack && facts->kind != TRACE_RAW)
+        add(caveats, path, CAVEAT_NOTE,
+            xstrdup("--min-age may count too much as leaked: heaptrack does not say how old a freed block was"));
     add(caveats, path, CAVEAT_NO_WINDOW, caveat_about_window(result, recording));
     if (!recording->window.has_opened && !recording->missing_mark)
         add(caveats, path, CAVEAT_NO_WINDOW,

@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 enum {
-    /* What a session with few threads and stacks takes, and some to spare. */
-    SESSION_ADDRESS_SPACE = 48 << 20,
+    SESSION_ADDRESS_SPACE = 10 << 20, /* With few threads and stacks. */
+    SPARE_ADDRESS_SPACE = 40 << 20,
     SESSION_DESCRIPTORS = 16,
     /* This share of a limit is kept for completing the traces. As much again lets the sessions grow. */
     RESERVED_SHARE = 8,
@@ -110,7 +110,7 @@ static bool has_free_descriptors(uint64_t count)
 
 bool headroom_allows_session(size_t starting_sessions, struct error *error)
 {
-    if (address_space_left(2) < (int64_t)(starting_sessions + 1) * SESSION_ADDRESS_SPACE) {
+    if (address_space_left(2) < (int64_t)(starting_sessions + 1) * SESSION_ADDRESS_SPACE + SPARE_ADDRESS_SPACE) {
         error_set(error, "the recorder has no address space left for another process");
         return error_set_remedy(error, "raise its limit: ulimit -v, or -d");
     }
