@@ -133,6 +133,8 @@ void accounting_end_tick(struct accounting *accounting, struct heap_level level,
     };
     accounting->most_needed =
         MAX(accounting->most_needed, MAX(most_needed(accounting, peak), most_needed(accounting, level)));
+    accounting->highest_bytes = MAX(accounting->highest_bytes, step.peak_bytes);
+    accounting->most_in_small_blocks = MAX(accounting->most_in_small_blocks, waste(highest, peak.blocks, 1));
     /* A reading can run ahead of the events that caused it, so each tick is settled once the next is known. */
     struct accounting_step previous = accounting->pending;
     previous.peak = MAX(previous.peak, step.peak);
@@ -148,6 +150,9 @@ struct memory_account accounting_result(const struct accounting *accounting)
     struct accounting last = *accounting;
     settle(&last, last.pending);
     int64_t rise = last.rise, heap = last.pending.heap, kept = MAX(last.allocator - heap, 0);
+    /* A large block is kept whole or not at all, so a small part of the peak can only be what small blocks left. */
+    if (kept < (last.highest_bytes - heap) / 2)
+        kept = MIN(kept, 2 * last.most_in_small_blocks);
     bool is_measured = last.has_start_free_memory && last.has_free_memory;
     if (is_measured)
         kept = last.free_memory - last.start_free_memory;

@@ -39,7 +39,8 @@ struct accounting {
 
     /* Counted from the window's start. `allocator` is the part of `rise` that the allocator is taken to hold. */
     int64_t rise, allocator, highest_unexplained;
-    int64_t most_needed; /* Bounds `allocator`. */
+    int64_t highest_bytes, most_in_small_blocks; /* Of the heap. */
+    int64_t most_needed;                         /* Bounds `allocator`. */
     struct accounting_step {
         int64_t rise;
         int64_t heap, peak;   /* With the allocator's overhead. */

@@ -1,4 +1,4 @@
-/* All that program.c needs to know about C libraries. glibc/ implements it. */
+/* All that has to be known about a C library to read a process. glibc/ implements it. */
 #pragma once
 
 #include "attach/process/program.h"
@@ -13,3 +13,13 @@ uint64_t libc_find_first_entry(const struct mapped_object *loader);
 
 /* Fails for a release that is too old. */
 bool libc_check_release(const struct program *program, struct error *error);
+
+/* The free memory of the C library's allocator. The process must outlive it. */
+struct free_lists *free_lists_create(const struct process *process);
+void free_lists_destroy(struct free_lists *lists);
+
+/*
+ * Measures what is resident or swapped of it. Fails if the heap changes meanwhile, or is another allocator's.
+ * `is_quiet` is asked now and then, and ends the attempt by returning false.
+ */
+bool free_lists_measure(struct free_lists *lists, bool (*is_quiet)(void *context), void *context, uint64_t *bytes);

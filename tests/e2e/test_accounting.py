@@ -11,7 +11,7 @@ import pytest
 from borrowing import ready
 from harness import COMMAND, compile_target, heapattach, report_json, run, wait_until
 from recording import attach, has_channel, order, paths, preloading
-from tracegen import small_recording
+from tracegen import Recording, small_recording
 
 MIB = 1 << 20
 ALLOCATORS = {"glibc": "", "jemalloc": "libjemalloc.so.2", "tcmalloc": "libtcmalloc_minimal.so.4"}
@@ -80,6 +80,22 @@ def test_it_is_noticed_under_every_allocator(record, allocator, way):
     gate(record(f"{way} 8192", LD_PRELOAD=ALLOCATORS[allocator]), status=4)
 
 
+@pytest.mark.parametrize("readings, status", [
+    ([1, 2, 3, 4, 5, 6, 7, 8], 4), ([3, 30, 24, 20, 16, 11, 9, 8], 4), ([38, 39, 25, 24], 0), ([44, 60, 25, 24], 4),
+    ([40, 40, 40], 0)], ids=["untouched", "partly-touched", "decaying", "given-back", "kept"])
+def test_large_blocks_that_are_live_at_each_reading_explain_only_what_the_allocator_can_keep(readings, status):
+    recording = Recording()
+    recording.line(f"#R {MIB:x}")
+    recording.mark("warm")
+    for mib in readings:
+        block = recording.allocate("spike", 40 * MIB)
+        recording.line(f"#R {(1 + mib) * MIB:x}")
+        recording.tick()
+        recording.free(block)
+    recording.tick()
+    gate([recording.save()], status=status)
+
+
 def test_a_recorded_leak_fails_and_leaves_nothing_unexplained(record):
     traces = record("malloc 8192", "tiny 300000")
     assert "unexplained" not in gate(traces, status=1)
@@ -141,6 +157,13 @@ def test_a_brief_program_is_measured_before_it_exits():
     heapattach("run", "-o", "sound", "--", program(), "fragment", 4096)
     for trace, status in ("run", 4), ("alone", 4), ("sound", 0):
         heapattach("check", "--max-leaked", "1M", trace, status=status)
+
+
+def test_what_a_program_does_in_its_first_moment_is_measured():
+    for _ in range(10):
+        for way, kib in ("mmap", 2048), ("program", 40000):
+            heapattach("run", "--force", "-o", "run", "--", program(), way, kib)
+            heapattach("check", "--max-leaked", "1800k", "run", status=4)
 
 
 def test_a_trace_without_readings_cannot_bound_the_process():

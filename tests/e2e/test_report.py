@@ -88,6 +88,7 @@ def test_a_free_in_heaptracks_trace_ends_the_newest_block_of_its_kind():
     totals = report_json(trace, "--since", "500ms")["totals"]
     assert (totals["leaked_bytes"], totals["growth_bytes"]) == (7, -93)
     assert report_json(trace, "--min-age", "1500ms")["totals"]["leaked_bytes"] == 200
+    assert "may count too much" in str(report_json(trace, "--min-age", "1500ms")["warnings"])
 
 
 def test_json_trims_operator_new_and_merges_equal_stacks():

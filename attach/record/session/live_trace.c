@@ -3,7 +3,6 @@
 #include "attach/base/remark.h"
 #include "attach/record/common/messages.h"
 #include "attach/record/session/locator.h"
-#include "attach/record/session/memory_lines.h"
 #include "attach/record/session/snapshots.h"
 #include "track/drain/raw_writer.h"
 
@@ -20,7 +19,6 @@ struct live_trace {
     struct raw_writer *raw;
     struct snapshots *snapshots; /* Not of a raw trace. */
     const char *library_warning; /* The latest that was passed on. */
-    struct memory_lines memory_lines;
     uint64_t next_snapshot;
     struct drain drain;
 };
@@ -33,7 +31,7 @@ static int open_proc_entry(void *trace, const char *name)
 static void describe_memory(void *trace, bool is_edge)
 {
     if (is_edge)
-        memory_lines_write_edge(&((struct live_trace *)trace)->memory_lines);
+        memory_lines_write_edge(((struct live_trace *)trace)->setup.memory_lines);
 }
 
 static void note_memory(void *context, uint64_t anonymous)
@@ -71,7 +69,7 @@ static struct sink *create_sink(struct live_trace *trace)
                                            (struct profile_settings){options->kind == TRACE_SUMMARY,
                                                                      options->settings.sample_interval, find_module,
                                                                      &trace->locator});
-    trace->snapshots = trace->memory_lines.snapshots = snapshots_create(trace->profile, trace->setup.file->path);
+    trace->snapshots = snapshots_create(trace->profile, trace->setup.file->path);
     trace->next_snapshot = options->snapshot_interval;
     return profile_writer_sink(trace->profile);
 }
@@ -124,13 +122,10 @@ struct live_trace *live_trace_begin(const struct live_trace_setup *setup)
                                                .context = trace});
     if (setup->options->settings.mappings)
         trace_write_tag(&drain->out, TAG_HAS_MAPPINGS);
-    memory_lines_init(&trace->memory_lines, drain, setup->process,
-                      setup->options->settings.children ? setup->large_children : NULL);
     for (size_t i = 0; i < setup->earlier_mark_count; i++)
         trace_write_text(&drain->out, TAG_MARK, setup->earlier_marks[i]);
     struct sink *sink = create_sink(trace);
-    if (setup->is_late)
-        memory_lines_write_late_start(&trace->memory_lines, setup->channel);
+    memory_lines_begin(setup->memory_lines, drain, trace->snapshots);
     if (!drain_connect(drain, setup->channel, sink))
         out_of_memory();
     /* The header goes alone, since the lines that name addresses are put ahead of the text that uses them. */
@@ -138,7 +133,7 @@ struct live_trace *live_trace_begin(const struct live_trace_setup *setup)
     /* A task makes the output flush, so the file is a trace from now on. */
     trace_output_then(trace->output, do_nothing, NULL);
     drain_step(drain);
-    memory_lines_write_edge(&trace->memory_lines);
+    memory_lines_write_edge(trace->setup.memory_lines);
     return trace;
 }
 
@@ -182,7 +177,7 @@ struct ending live_trace_step(struct live_trace *trace)
     struct drain *drain = &trace->drain;
     locator_forget_maps(&trace->locator);
     struct ending ending = judge(trace, drain_step(drain), (struct ending){0});
-    memory_lines_poll(&trace->memory_lines);
+    memory_lines_poll(trace->setup.memory_lines);
     if (!trace->library_warning)
         pass_on_library_warning(trace);
     uint64_t interval = trace->setup.options->snapshot_interval, now = drain->clock.elapsed_ns;
@@ -225,11 +220,6 @@ struct trace_progress live_trace_progress(const struct live_trace *trace)
     return progress;
 }
 
-bool live_trace_has_seen_children(const struct live_trace *trace)
-{
-    return trace->setup.channel->has_forked || trace->memory_lines.children.has_seen_children;
-}
-
 struct ending live_trace_stop(struct live_trace *trace, struct ending ending)
 {
     return judge(trace, drain_stop(&trace->drain), ending);
@@ -237,7 +227,6 @@ struct ending live_trace_stop(struct live_trace *trace, struct ending ending)
 
 static void destroy(struct live_trace *trace)
 {
-    memory_lines_deinit(&trace->memory_lines);
     drain_deinit(&trace->drain);
     trace_output_destroy(trace->output);
     if (trace->profile)

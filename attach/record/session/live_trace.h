@@ -3,6 +3,7 @@
 
 #include "attach/record/common/options.h"
 #include "attach/record/common/progress.h"
+#include "attach/record/session/memory_lines.h"
 
 /* A command that names several processes records all of them, or else changes no file. This futex word says which. */
 enum start_decision { START_PENDING, START_APPROVED, START_CALLED_OFF };
@@ -17,11 +18,10 @@ struct live_trace_setup {
     struct stamp_clock clock;
     uint64_t queue_size;
     bool attached;
-    bool is_late;  /* What the process has gained since its fork or exec is growth that this trace has to answer for. */
-    FILE *remarks; /* Gets lines for people. */
+    FILE *remarks;                    /* Gets lines for people. */
     const char *const *earlier_marks; /* Set before this trace began, in those of its relatives. */
     size_t earlier_mark_count;
-    _Atomic size_t *large_children; /* See struct memory_lines. */
+    struct memory_lines *memory_lines;
 };
 
 /* Returns once the files of the process's modules are open. */
@@ -34,9 +34,6 @@ struct ending live_trace_step(struct live_trace *trace);
 void live_trace_mark(struct live_trace *trace, const char *label, trace_output_task *then, void *context);
 void live_trace_warn(struct live_trace *trace, enum warning_topic topic, const char *text);
 struct trace_progress live_trace_progress(const struct live_trace *trace);
-
-/* Without --children: whether the process has had any since the trace began. */
-bool live_trace_has_seen_children(const struct live_trace *trace);
 
 /* Takes the last events and turns the channel off. Returns the ending, or a worse one. */
 struct ending live_trace_stop(struct live_trace *trace, struct ending ending);

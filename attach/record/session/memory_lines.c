@@ -5,18 +5,17 @@
 #include "attach/process/maps.h"
 #include "track/channel/control.h"
 
+#include <fcntl.h>
 #include <sys/param.h>
 
 #define POLL_INTERVAL (10 * MILLISECOND)
 
 enum { TIME_BETWEEN_LOOKS = 1000 }; /* In lengths of a look at the maps, of which there can be very many. */
 
-void memory_lines_init(struct memory_lines *lines, struct drain *drain, const struct process *process,
-                       _Atomic size_t *large_children)
+void memory_lines_init(struct memory_lines *lines, const struct process *process, _Atomic size_t *large_children)
 {
-    *lines = (struct memory_lines){.drain = drain,
-                                   .process = process,
-                                   .arenas = {.process = process},
+    *lines = (struct memory_lines){.process = process,
+                                   .free_lists = free_lists_create(process),
                                    .large_children = large_children,
                                    .shared_bytes = UINT64_MAX};
     child_growth_init(&lines->children, process, !large_children);
@@ -25,6 +24,7 @@ void memory_lines_init(struct memory_lines *lines, struct drain *drain, const st
 void memory_lines_deinit(struct memory_lines *lines)
 {
     child_growth_deinit(&lines->children);
+    free_lists_destroy(lines->free_lists);
 }
 
 static void write_reading(struct memory_lines *lines, const char *tag, enum memory_reading reading, uint64_t bytes)
@@ -34,15 +34,25 @@ static void write_reading(struct memory_lines *lines, const char *tag, enum memo
         snapshots_note_reading(lines->snapshots, reading, bytes);
 }
 
-void memory_lines_write_late_start(struct memory_lines *lines, const struct channel *channel)
+static int open_entry(void *lines, const char *name)
 {
-    const struct drain_subject *subject = &lines->drain->subject;
-    uint64_t growth = descendant_notable_growth(lines->process->pid);
-    struct memory_gauge gauge = {.open_entry = subject->open_proc_entry, .context = subject->context};
-    uint64_t now = growth ? memory_gauge_read(&gauge, channel).anonymous : 0;
+    return process_open_entry(((struct memory_lines *)lines)->process, name, O_RDONLY);
+}
+
+void memory_lines_measure_start(struct memory_lines *lines, const struct channel *channel, bool since_birth)
+{
+    uint64_t growth = since_birth ? descendant_notable_growth(lines->process->pid) : 0;
+    uint64_t now = memory_gauge_read(&(struct memory_gauge){.open_entry = open_entry, lines}, channel).anonymous;
     /* `growth` includes our own memory, and `now` does not. */
-    if (now > HELPER_COMMAND_BYTES)
-        write_reading(lines, TAG_ANONYMOUS, READING_ANONYMOUS, now - MIN(growth, now - HELPER_COMMAND_BYTES));
+    lines->start_anonymous = now - MIN(growth, now - MIN(now, HELPER_COMMAND_BYTES));
+}
+
+void memory_lines_begin(struct memory_lines *lines, struct drain *drain, struct snapshots *snapshots)
+{
+    lines->drain = drain;
+    lines->snapshots = snapshots;
+    if (lines->start_anonymous)
+        write_reading(lines, TAG_ANONYMOUS, READING_ANONYMOUS, lines->start_anonymous);
 }
 
 static void write_children_bytes(struct memory_lines *lines, uint64_t bytes)
@@ -110,6 +120,6 @@ void memory_lines_write_edge(struct memory_lines *lines)
     uint64_t bytes;
     write_children(lines, true);
     write_shared_memory(lines);
-    if (glibc_arenas_measure_free(&lines->arenas, is_quiet, lines->drain, &bytes))
+    if (free_lists_measure(lines->free_lists, is_quiet, lines->drain, &bytes))
         write_reading(lines, TAG_FREE_MEMORY, READING_FREE_MEMORY, bytes);
 }

@@ -36,6 +36,7 @@ struct session {
     struct alive_flag alive_flag;
     struct stamp_clock clock;
     uint64_t pause_us;
+    struct memory_lines memory_lines;
     char *warnings;
     struct session_outcome outcome;
     FILE *remarks;
@@ -73,6 +74,9 @@ static bool take_channel(void *context, int descriptor, struct error *error)
         return false;
     if (needs_listener && !session->outcome.listener)
         return error_set(error, MESSAGE_NO_THREAD);
+    /* One that made an offer waits for us only until the channel is on. */
+    if (setup->offered_channel >= 0 || setup->is_newcomer)
+        memory_lines_measure_start(&session->memory_lines, channel, setup->is_newcomer && !setup->is_from_start);
     stamp_clock_init(&session->clock);
     channel->settings = session->context->options->settings;
     channel->settings.use_cpu_counter = session->clock.uses_cpu_counter;
@@ -96,7 +100,8 @@ static bool connect_to_process(struct session *session, struct error *error)
 /* Returns whether it did. */
 static bool warn_of_children(struct session *session, struct live_trace *trace)
 {
-    if (session->context->options->settings.children || !live_trace_has_seen_children(trace))
+    bool has_had_children = session->channel->has_forked || session->memory_lines.children.has_seen_children;
+    if (session->context->options->settings.children || !has_had_children)
         return false;
     live_trace_warn(trace, WARNING_CHILDREN, MESSAGE_CHILDREN_NOT_RECORDED);
     return true;
@@ -198,11 +203,10 @@ static void record(struct session *session, const struct blind_spots *blind_spot
         .clock = session->clock,
         .queue_size = context->queue_size,
         .attached = !setup->is_from_start,
-        .is_late = setup->is_newcomer && !setup->is_from_start,
         .remarks = session->remarks,
         .earlier_marks = setup->earlier_marks,
         .earlier_mark_count = setup->earlier_mark_count,
-        .large_children = &session->large_children,
+        .memory_lines = &session->memory_lines,
     });
     if (blind_spots->unseen)
         live_trace_warn(trace, WARNING_ALLOCATOR, blind_spots->unseen);
@@ -242,9 +246,12 @@ static void *run(void *context)
     struct session *session = context;
     struct error error;
     struct blind_spots blind_spots = blind_spots_find(&session->setup.process);
+    memory_lines_init(&session->memory_lines, &session->setup.process,
+                      session->context->options->settings.children ? &session->large_children : NULL);
     bool is_connected = connect_to_process(session, &error);
     if (is_connected)
         record(session, &blind_spots);
+    memory_lines_deinit(&session->memory_lines);
     blind_spots_deinit(&blind_spots);
     end(session, is_connected ? NULL : &error);
     return NULL;

@@ -1,6 +1,5 @@
-#include "attach/process/glibc_arenas.h"
-
-#include "attach/process/program.h"
+/* Reads the free lists of glibc's allocator from outside the process, without its locks. */
+#include "attach/process/libc.h"
 #include "track/drain/memory_gauge.h"
 
 #include <fcntl.h>
@@ -41,8 +40,16 @@ struct glibc_arena {
     uint64_t next;
 };
 
+struct free_lists {
+    const struct process *process;
+    bool is_examined, is_in_use; /* They are not in use where another allocator has taken glibc's place. */
+    unsigned glibc_minor;
+    uint64_t data_start, data_end; /* Of libc, which holds the main arena. */
+    uint64_t main_arena;
+};
+
 struct free_list_walk {
-    const struct glibc_arenas *arenas;
+    const struct free_lists *lists;
     bool (*is_quiet)(void *context);
     void *context;
     int pagemap;
@@ -55,42 +62,40 @@ static uint64_t bin_head(uint64_t arena, size_t bin)
     return arena + offsetof(struct glibc_arena, bins[bin]) - offsetof(struct glibc_chunk, forward);
 }
 
-static void examine(struct glibc_arenas *arenas)
+static void examine(struct free_lists *lists)
 {
     struct program program;
     struct error ignored;
-    arenas->is_examined = true;
-    arenas->is_in_use = program_init(&program, arenas->process, &ignored) && program.libc;
+    lists->is_examined = true;
+    lists->is_in_use = program_init(&program, lists->process, &ignored) && program.libc;
     for (size_t i = 0; i < program.modules.count; i++)
-        arenas->is_in_use &=
+        lists->is_in_use &=
             program.modules.items[i].role != ROLE_ALLOCATOR && program.modules.items[i].role != ROLE_HOLDS_ALLOCATOR;
-    for (size_t i = 0; arenas->is_in_use && i < program.maps.mappings.count; i++) {
-        const __typeof__(*program.maps.mappings.items) *mapping = &program.maps.mappings.items[i];
+    for (size_t i = 0; lists->is_in_use && i < program.maps.mappings.count; i++) {
+        const struct mapping *mapping = &program.maps.mappings.items[i];
         if (mapping->inode && mapping->protection & PROT_WRITE &&
             program_find(&program, mapping->start) == program.libc) {
-            arenas->data_start = mapping->start;
-            arenas->data_end = mapping->end;
+            lists->data_start = mapping->start;
+            lists->data_end = mapping->end;
         }
     }
-    arenas->glibc_minor = arenas->is_in_use ? program_glibc_minor(&program) : 0;
-    arenas->is_in_use &=
-        arenas->glibc_minor <= LAST_KNOWN_MINOR && arenas->data_end - arenas->data_start < LARGEST_DATA;
+    lists->glibc_minor = lists->is_in_use ? program_glibc_minor(&program) : 0;
+    lists->is_in_use &= lists->glibc_minor <= LAST_KNOWN_MINOR && lists->data_end - lists->data_start < LARGEST_DATA;
     program_deinit(&program);
 }
 
-/* No symbol names it. Its last bin is never used, so that is the last pair of words which point just before themselves.
- */
-static uint64_t find_main_arena(const struct glibc_arenas *arenas)
+/* No symbol names it. Its last bin is never used: that is the last pair of words which point just before themselves. */
+static uint64_t find_main_arena(const struct free_lists *lists)
 {
-    size_t size = arenas->data_end - arenas->data_start;
+    size_t size = lists->data_end - lists->data_start;
     char *data = xcalloc(size, 1);
     uint64_t found = 0;
-    bool is_read = process_read(arenas->process, arenas->data_start, data, size);
+    bool is_read = process_read(lists->process, lists->data_start, data, size);
     for (size_t at = 0; is_read && at + sizeof(struct glibc_arena) <= size; at += sizeof(uint64_t)) {
         const struct glibc_arena *arena = (const void *)(data + at);
-        uint64_t head = bin_head(arenas->data_start + at, BINS - 1);
+        uint64_t head = bin_head(lists->data_start + at, BINS - 1);
         if (arena->bins[BINS - 1].first == head && arena->bins[BINS - 1].last == head)
-            found = arenas->data_start + at;
+            found = lists->data_start + at;
     }
     free(data);
     return found;
@@ -100,7 +105,7 @@ static bool count_chunk(struct free_list_walk *walk, uint64_t address, struct gl
 {
     if (address % CHUNK_ALIGNMENT || ++walk->chunks > MOST_CHUNKS ||
         (walk->chunks % CHUNKS_BETWEEN_CHECKS == 0 && !walk->is_quiet(walk->context)) ||
-        !process_read(walk->arenas->process, address, chunk, sizeof *chunk))
+        !process_read(walk->lists->process, address, chunk, sizeof *chunk))
         return false;
     chunk->size &= ~(uint64_t)CHUNK_FLAGS;
     if (chunk->size < LARGE_CHUNK) {
@@ -110,7 +115,7 @@ static bool count_chunk(struct free_list_walk *walk, uint64_t address, struct gl
     /* Its last byte must exist, which keeps a wild size from costing a long read. */
     char last;
     uint64_t start = page_start(address) + PAGE_BYTES, end = page_start(address + chunk->size);
-    if (end < start || !process_read(walk->arenas->process, address + chunk->size - 1, &last, 1))
+    if (end < start || !process_read(walk->lists->process, address + chunk->size - 1, &last, 1))
         return false;
     walk->bytes += chunk->size - (end - start) + pagemap_count_anonymous(walk->pagemap, start, end - start);
     return true;
@@ -123,7 +128,7 @@ static bool count_arena(struct free_list_walk *walk, uint64_t address, const str
         for (uint64_t at = arena->fast_bins[bin]; at;) {
             if (!count_chunk(walk, at, &chunk) || chunk.size != SMALLEST_CHUNK + bin * CHUNK_ALIGNMENT)
                 return false;
-            bool is_masked = walk->arenas->glibc_minor >= FIRST_MINOR_WITH_MASKED_LINKS;
+            bool is_masked = walk->lists->glibc_minor >= FIRST_MINOR_WITH_MASKED_LINKS;
             at = chunk.forward ^ (is_masked ? (at + offsetof(struct glibc_chunk, forward)) >> 12 : 0);
         }
     }
@@ -139,8 +144,8 @@ static bool count_arena(struct free_list_walk *walk, uint64_t address, const str
 
 static bool count_arenas(struct free_list_walk *walk)
 {
-    const struct process *process = walk->arenas->process;
-    uint64_t address = walk->arenas->main_arena;
+    const struct process *process = walk->lists->process;
+    uint64_t address = walk->lists->main_arena;
     for (size_t count = 0; count < MOST_ARENAS; count++) {
         struct glibc_arena before, after;
         if (!process_read(process, address, &before, sizeof before) || before.lock ||
@@ -148,27 +153,38 @@ static bool count_arenas(struct free_list_walk *walk)
             after.lock || after.top != before.top || memcmp(before.bins, after.bins, sizeof before.bins) != 0)
             return false;
         address = before.next;
-        if (address == walk->arenas->main_arena)
+        if (address == walk->lists->main_arena)
             return true;
     }
     return false;
 }
 
-bool glibc_arenas_measure_free(struct glibc_arenas *arenas, bool (*is_quiet)(void *context), void *context,
-                               uint64_t *bytes)
+struct free_lists *free_lists_create(const struct process *process)
+{
+    struct free_lists *lists = xcalloc(1, sizeof *lists);
+    lists->process = process;
+    return lists;
+}
+
+void free_lists_destroy(struct free_lists *lists)
+{
+    free(lists);
+}
+
+bool free_lists_measure(struct free_lists *lists, bool (*is_quiet)(void *context), void *context, uint64_t *bytes)
 {
     if (!is_quiet(context))
         return false;
-    if (!arenas->is_examined)
-        examine(arenas);
-    if (!arenas->is_in_use)
+    if (!lists->is_examined)
+        examine(lists);
+    if (!lists->is_in_use)
         return false;
-    if (!arenas->main_arena)
-        arenas->main_arena = find_main_arena(arenas);
-    struct free_list_walk walk = {arenas, is_quiet, context, process_open_entry(arenas->process, "pagemap", O_RDONLY),
-                                  0,      0};
+    if (!lists->main_arena)
+        lists->main_arena = find_main_arena(lists);
+    struct free_list_walk walk = {lists, is_quiet, context, process_open_entry(lists->process, "pagemap", O_RDONLY),
+                                  0,     0};
     /* The main arena is set up by the first allocation. */
-    bool is_measured = walk.pagemap >= 0 && (!arenas->main_arena || count_arenas(&walk)) && is_quiet(context);
+    bool is_measured = walk.pagemap >= 0 && (!lists->main_arena || count_arenas(&walk)) && is_quiet(context);
     close(walk.pagemap);
     *bytes = walk.bytes;
     return is_measured;
