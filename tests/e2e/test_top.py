@@ -172,8 +172,9 @@ def test_it_leaves_alone_a_recording_that_replaced_its_own(top, service):
 
 def test_it_survives_resizing_and_the_target_s_exit(top, service):
     terminal = attached(top, service)
-    for width, height, pattern in ((1, 1, "."), (20, 3, "^gated_service"), (60, 10, "LIVE +GROWTH/s +TREND +SITE"),
-                                   (200, 50, r"BYTES/s(.*\n){46}q detach")):
+    # Nothing can be drawn in a terminal's last cell, so one of a single cell stays empty.
+    for width, height, pattern in ((1, 1, ""), (2, 1, "^q"), (20, 3, "^gated_service"),
+                                   (60, 10, "LIVE +GROWTH/s +TREND +SITE"), (200, 50, r"BYTES/s(.*\n){46}q detach")):
         terminal.tmux("resize-window", "-x", width, "-y", height)
         terminal.press("End", "Enter", "NPage", "Left")
         terminal.expect(pattern)
