@@ -151,7 +151,7 @@ static enum job_result try_thread(struct borrowing *borrowing, pid_t thread)
     if (process_state(borrowing->process) == PROCESS_RUNNING) {
         cpu_registers view;
         bool can_judge = interrupted_call_continue(&tracee, &borrowing->program, &view);
-        uint64_t wait_start = wait_start_confirm(&borrowing->wait_start, borrowing->process, start);
+        uint64_t wait_start = wait_start_confirm(&borrowing->wait_start, borrowing->process);
         if (stop == TRACEE_INTERRUPTED && can_judge)
             result = use_stopped_thread(borrowing, &tracee, &view);
         interrupted_call_keep_deadline(&tracee, &borrowing->program, wait_start);

@@ -1,6 +1,7 @@
 #include "attach/ptrace/fork_gate.h"
 
 #include "attach/base/clock.h"
+#include "attach/process/procfs.h"
 #include "attach/ptrace/spare_code.h"
 
 #include <limits.h>
@@ -11,6 +12,9 @@
 
 /* Long enough for the fork of a large process, which would hold up dlopen anyway. */
 #define FORK_PATIENCE (50 * MILLISECOND)
+
+/* Processor time in which a thread gets through an allocator's fork handlers many times over. */
+#define HANDLER_TIME (500 * MICROSECOND)
 
 static bool has_other_threads(const struct process *process)
 {
@@ -47,6 +51,39 @@ static bool take_fork_lock(struct remote *remote, const struct program *program)
                                    remote->libc->let_forks_in, FORK_PATIENCE);
 }
 
+/* 0 where the kernel does not tell. */
+static uint64_t read_processor_time(const struct process *process, pid_t thread)
+{
+    char *text = procfs_read(process->directory, "task/%d/schedstat", thread);
+    uint64_t time = text ? strtoull(text, NULL, 10) : 0;
+    free(text);
+    return time;
+}
+
+static bool is_runnable(const struct process *process, pid_t thread)
+{
+    struct task_stat stat;
+    return procfs_read_thread_stat(process, thread, &stat) && (stat.state == 'R' || stat.state == 'D');
+}
+
+/* Waits until each thread has slept or run for a while. On a busy machine, time alone does not ensure that. */
+static void let_threads_run(const struct process *process)
+{
+    pid_array threads = {0};
+    process_list_threads(process, &threads);
+    uint64_t *goals = xcalloc(threads.count + 1, sizeof *goals), deadline = clock_now() + FORK_PATIENCE;
+    for (size_t i = 0; i < threads.count; i++)
+        if (is_runnable(process, threads.items[i]))
+            goals[i] = read_processor_time(process, threads.items[i]) + HANDLER_TIME;
+    clock_sleep(HANDLER_TIME);
+    for (size_t i = 0; i < threads.count; i++)
+        while (goals[i] && clock_now() < deadline && is_runnable(process, threads.items[i]) &&
+               read_processor_time(process, threads.items[i]) < goals[i])
+            clock_sleep(HANDLER_TIME);
+    free(goals);
+    free(threads.items);
+}
+
 /* Fork handlers run in reverse order, so a fork waits in ours before the allocator's has taken any lock. */
 static bool close_with_handler(struct remote *remote, const struct program *program)
 {
@@ -70,7 +107,7 @@ static bool close_with_handler(struct remote *remote, const struct program *prog
     tracee_write_code(remote->tracee, slot, &gate, sizeof gate);
 
     /* A fork that was past our handler's turn gets time to leave the other handlers, and then to finish. */
-    clock_sleep(MILLISECOND);
+    let_threads_run(program->process);
     size_t earlier_cleanups = remote->cleanup_count;
     bool is_drained = take_fork_lock(remote, program);
     remote_clean_up(remote, earlier_cleanups);

@@ -2,7 +2,8 @@
  * Makes up for what a stop does to the system call that a thread is in. To the kernel a stop is like a signal: it
  * fails some calls with EINTR, ends others with part of their data moved, and restarts a timeout from the beginning.
  *
- * Each remedy is one change of the thread's registers, after which the thread needs no more help from us.
+ * Each remedy takes effect with one change of the thread's registers, after which the thread needs no more help from
+ * us.
  */
 #pragma once
 

@@ -226,7 +226,7 @@ int32_t remote_call_untraced(struct remote *remote, uint64_t function, const uin
  * meanwhile, the thread does not go back to a function that would wait for ever. It passes on any wake-up that it has
  * used, and runs the first `cleanup_count` clean-ups.
  */
-static bool wait_for_lock(struct remote *remote, uint64_t *futex, uint64_t timeout, size_t cleanup_count)
+static bool wait_for_lock(struct remote *remote, const uint64_t *futex, uint64_t timeout, size_t cleanup_count)
 {
     assert(remote->cleanup_count < REMOTE_MOST_CLEANUPS);
     uint64_t way_out = frame_of(remote, remote->cleanup_count + 1);
@@ -235,12 +235,16 @@ static bool wait_for_lock(struct remote *remote, uint64_t *futex, uint64_t timeo
              frame_of(remote, cleanup_count));
     write_frame(remote, way_out, &registers, remote->blocking_mask, 0);
 
-    futex[3] = timeout;
-    registers = registers_for_frame(remote, way_out);
-    cpu_set_syscall_result(&registers, -ENOSYS);
-    cpu_replace_syscall(&registers, SYS_futex, futex);
+    /* The kernel may restart a wait, so it needs a real system call instruction to go back to. */
+    cpu_call(&registers, remote->libc->syscall, ARGUMENTS(SYS_futex, futex[0], futex[1], futex[2], timeout), way_out);
+    cpu_replace_syscall(&registers, SYS_getpid, NULL);
     tracee_set_registers(remote->tracee, &registers);
-    if (!step_towards_frame(remote, way_out) || cpu_syscall_result(&remote->tracee->registers) == -ETIMEDOUT)
+    const cpu_registers *now = &remote->tracee->registers;
+    do {
+        if (!step_towards_frame(remote, way_out) || remote->at_frame)
+            return false;
+    } while (cpu_syscall_number(now) != SYS_futex || cpu_syscall_argument(now, 0) != futex[0] || is_at_entry(remote));
+    if (cpu_syscall_result(now) == -ETIMEDOUT)
         return false;
     /* Whatever ended the wait, the function now looks at the lock again. */
     cpu_set_syscall_result(&in_function, 0);

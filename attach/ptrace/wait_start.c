@@ -13,7 +13,6 @@
 
 #define JUST_BEGUN (20 * MILLISECOND)
 #define LONGEST_DELAY (2 * SECOND)
-#define LONGEST_BLIND_TIME MILLISECOND /* Between the last look and the stop. */
 
 /* -1 for a thread that has gone. */
 static long count_sleeps(const struct process *process, pid_t thread)
@@ -109,14 +108,12 @@ bool wait_start_look(struct wait_start *start, const struct process *process, pi
     /* A thread that waits only briefly is the likeliest to begin another wait unseen, and has little to lose. */
     if (asleep > JUST_BEGUN && count_sleeps(process, thread) == start->sleeps)
         start->latest = now - asleep;
-    start->looked_at = clock_now();
     return true;
 }
 
-uint64_t wait_start_confirm(const struct wait_start *start, const struct process *process, uint64_t stop_began)
+uint64_t wait_start_confirm(const struct wait_start *start, const struct process *process)
 {
     /* The stop itself counts as one sleep. */
-    bool is_same_wait = start->latest && stop_began - start->looked_at < LONGEST_BLIND_TIME &&
-                        count_sleeps(process, start->thread) <= start->sleeps + 1;
+    bool is_same_wait = start->latest && count_sleeps(process, start->thread) <= start->sleeps + 1;
     return is_same_wait ? start->latest : clock_now();
 }

@@ -5,10 +5,9 @@
 
 struct wait_start {
     pid_t thread;
-    long sleeps;        /* How often the thread had gone to sleep, at the last look. */
-    uint64_t looked_at; /* The time of that look. */
-    uint64_t latest;    /* It fell asleep then or earlier. 0 if that is not known. */
-    uint64_t woke_at;   /* When we last saw a wait of this thread end. */
+    long sleeps;      /* How often the thread had gone to sleep, at the last look. */
+    uint64_t latest;  /* It fell asleep then or earlier. 0 if that is not known. */
+    uint64_t woke_at; /* When we last saw a wait of this thread end. */
 };
 
 /*
@@ -18,4 +17,4 @@ struct wait_start {
 bool wait_start_look(struct wait_start *start, const struct process *process, pid_t thread, uint64_t limit);
 
 /* Comes right after the stop. Returns a time by which the wait that the stop found had surely begun. */
-uint64_t wait_start_confirm(const struct wait_start *start, const struct process *process, uint64_t stop_began);
+uint64_t wait_start_confirm(const struct wait_start *start, const struct process *process);

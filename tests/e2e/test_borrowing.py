@@ -407,7 +407,9 @@ def test_a_waiting_thread_restores_itself_when_heapattach_is_killed(spawn):
 @pytest.mark.parametrize("allocator", [None, "jemalloc"])
 def test_forks_go_on_when_heapattach_is_killed(spawn, allocator):
     flags = allocator_flags(allocator)
-    survives_each_kill(lambda: ready(spawn(target("forker", *flags), "none")), expect_alive, itertools.count(4, 17))
+    # The wait for a fork that is under way begins at about step 45, and each of its steps is tried.
+    steps = itertools.chain(range(4, 44, 17), range(44, 56), itertools.count(56, 17))
+    survives_each_kill(lambda: ready(spawn(target("forker", *flags), "none")), expect_alive, steps)
 
 
 @pytest.mark.parametrize("step", [40, 90])
