@@ -19,8 +19,11 @@ enum {
     MOST_WASTE_PER_BLOCK = 256 << 10,
     /* A rise of less than this share of a spike is not that spike's memory, which must have been given back. */
     LEAST_SHARE_OF_SPIKE = 8,
-    /* The same peak again can take this share more, since its blocks fall into other places. */
+    /* The same peak again can take more, since its blocks fall into other places. A small one can take a larger share.
+     */
     REPEATED_PEAK_SHARE = 16,
+    SMALL_PEAK_SHARE = 4,
+    SMALL_PEAK_BYTES = 6 << 20,
 };
 
 void accounting_note_reading(struct accounting *accounting, enum memory_reading reading, int64_t bytes)
@@ -97,7 +100,7 @@ static int64_t most_needed(const struct accounting *accounting, struct heap_leve
     int64_t earlier = MAX(heap_growth(accounting, accounting->earlier_peak), 0), now = heap_growth(accounting, peak);
     int64_t given_back = MAX(accounting->earlier_anonymous - accounting->start_anonymous, 0);
     int64_t beyond = MAX(now - earlier, 0);
-    return given_back + MAX(MIN(now, earlier), 0) / REPEATED_PEAK_SHARE + beyond + waste(beyond, peak.blocks, 1);
+    return given_back + beyond + waste(beyond, peak.blocks, 1);
 }
 
 static void settle(struct accounting *accounting, struct accounting_step step)
@@ -143,19 +146,27 @@ void accounting_end_tick(struct accounting *accounting, struct heap_level level,
     accounting->pending = step;
 }
 
+/* What the allocator is taken to keep at the window's end, where that was not measured. */
+static int64_t infer_kept(const struct accounting *accounting)
+{
+    int64_t heap = accounting->pending.heap, kept = MAX(accounting->allocator - heap, 0);
+    /* A large block is kept whole or not at all, so a small part of the peak can only be what small blocks left. */
+    if (kept < (accounting->highest_bytes - heap) / 2)
+        kept = MIN(kept, 2 * accounting->most_in_small_blocks);
+    int64_t repeated = MIN(heap_growth(accounting, accounting->earlier_peak), accounting->most_in_small_blocks);
+    int64_t drift = MAX(repeated / REPEATED_PEAK_SHARE, MIN(repeated, SMALL_PEAK_BYTES) / SMALL_PEAK_SHARE);
+    return MAX(kept, MIN(kept + drift, accounting->rise - heap));
+}
+
 struct memory_account accounting_result(const struct accounting *accounting)
 {
     if (!accounting->is_open || !accounting->has_anonymous)
         return (struct memory_account){.process_count = !accounting->is_open};
     struct accounting last = *accounting;
     settle(&last, last.pending);
-    int64_t rise = last.rise, heap = last.pending.heap, kept = MAX(last.allocator - heap, 0);
-    /* A large block is kept whole or not at all, so a small part of the peak can only be what small blocks left. */
-    if (kept < (last.highest_bytes - heap) / 2)
-        kept = MIN(kept, 2 * last.most_in_small_blocks);
+    int64_t rise = last.rise, heap = last.pending.heap;
     bool is_measured = last.has_start_free_memory && last.has_free_memory;
-    if (is_measured)
-        kept = last.free_memory - last.start_free_memory;
+    int64_t kept = is_measured ? last.free_memory - last.start_free_memory : infer_kept(&last);
     /* Free memory that has dwindled was handed out again. Where no recorded block took it, an unseen one did. */
     int64_t unexplained = MAX(rise + MAX(last.shared - last.start_shared, 0) - heap - kept, 0);
     return (struct memory_account){

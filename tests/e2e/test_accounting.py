@@ -129,6 +129,19 @@ def test_peaks_that_the_warm_up_had_too_hide_no_leak_under_continuous_load(recor
         gate(traces, status=status)
 
 
+@pytest.mark.parametrize("kib, status", [(1400, 0), (3000, 4)])
+def test_an_allocator_may_need_a_little_more_for_the_same_peak_again(kib, status):
+    recording = Recording()
+    for anonymous, label in (8 * MIB, "warm"), (8 * MIB + kib * 1024, "end"):
+        blocks = [recording.allocate("request", 4096) for _ in range(1024)]
+        recording.tick()
+        for block in blocks:
+            recording.free(block)
+        recording.line(f"#R {anonymous:x}")
+        recording.mark(label)
+    gate([recording.save()], status=status)
+
+
 def test_growth_before_the_window_does_not_count(record):
     gate(record("idle 0", warm_up=["mmap 8192", "pointer 8192", "lasting-child 8192"]), status=0)
 
