@@ -199,6 +199,11 @@ def test_a_child_that_grows_before_it_has_a_trace_never_passes(record, way):
     gate(record(f"{way} 64", options=["--children"]), status=0)
 
 
+def test_a_fork_that_was_seen_but_never_recorded_does_not_stand_for_its_own_growth():
+    heapattach("run", "--children", "-o", "run", "--", program(), "passing-child", 200000)
+    assert "could not be recorded" in heapattach("check", "--max-leaked", "1G", "run", status=4).stdout
+
+
 def test_what_a_new_program_gained_before_it_was_attached_to_is_unexplained(spawn):
     service = ready(spawn(program()))
     attach(service.pid, "--children")

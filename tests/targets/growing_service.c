@@ -186,6 +186,17 @@ static void by_mapping_child(size_t kib)
     start_lasting_child(by_mmap, kib);
 }
 
+/* It lives long enough to be found, never calls malloc, and ends. */
+static void by_passing_child(size_t kib)
+{
+    if (fork() == 0) {
+        usleep(300000);
+        by_mmap(kib);
+        _exit(0);
+    }
+    wait(NULL);
+}
+
 static void by_mmap_before_malloc(size_t kib)
 {
     by_mmap(kib);
@@ -255,6 +266,7 @@ static void serve(const char *way, size_t amount)
                 {"brief-child", by_brief_child},
                 {"lasting-child", by_lasting_child},
                 {"mapping-child", by_mapping_child},
+                {"passing-child", by_passing_child},
                 {"late-child", by_late_child},
                 {"lasting-program", by_lasting_program},
                 {"stay", by_malloc_and_stay},

@@ -41,6 +41,12 @@ static bool is_expected(const struct table_entry *entry)
     return entry->key && standing_of(entry->value) != SIGHTED_AND_TRIED;
 }
 
+/* It gets a trace or counts as missed. A fork that makes no offer does neither, whatever it goes on to run. */
+static bool is_accounted_for(enum standing standing)
+{
+    return standing >= SIGHTED_AND_DUE;
+}
+
 static void note(struct discovery *discovery, pid_t pid, uint64_t start_time, enum standing standing)
 {
     bool added;
@@ -70,7 +76,8 @@ static bool take_offer_of(struct discovery *discovery, pid_t pid, int descriptor
     bool is_wanted = policy == ACCEPT_ALL || (policy == ACCEPT_ROOT && pid == root);
     bool is_waiting = channel >= 0 && channel_file_answer(channel, is_wanted);
     if (is_waiting && is_wanted) {
-        discovery->known_count += pid != root && !table_find(&discovery->sightings, (uint64_t)pid);
+        const struct table_entry *known = table_find(&discovery->sightings, (uint64_t)pid);
+        discovery->known_count += pid != root && !(known && is_accounted_for(standing_of(known->value)));
         note(discovery, pid, process.start_time, SIGHTED_AND_TRIED);
         ARRAY_PUSH(&discovery->found, (struct found_process){process, channel});
     } else {
@@ -121,6 +128,7 @@ static void note_withdrawn_offer(struct discovery *discovery, pid_t pid)
 {
     const struct table_entry *known = pid > 0 ? table_find(&discovery->sightings, (uint64_t)pid) : NULL;
     if (known) {
+        discovery->known_count += !is_accounted_for(standing_of(known->value));
         note(discovery, pid, known->value >> STANDING_BITS, SIGHTED_AND_DUE);
     } else {
         discovery->known_count++;
@@ -197,10 +205,11 @@ static void consider(const struct discovery_pass *pass, pid_t pid, uint64_t sigh
     struct task_stat stat;
     bool is_there = descendant_read_stat(pid, &stat) && (stat.state != 'Z' || is_descendant);
     bool is_same = is_there && stat.start_time == sighting >> STANDING_BITS;
-    if (is_same || (is_there && is_descendant))
-        note(pass->discovery, pid, stat.start_time,
-             decide(pass, pid, &stat, is_same ? standing_of(sighting) : SIGHTED_NOW));
-    pass->discovery->known_count += !is_same && is_there && is_descendant;
+    if (is_same || (is_there && is_descendant)) {
+        enum standing before = is_same ? standing_of(sighting) : SIGHTED_NOW, now = decide(pass, pid, &stat, before);
+        note(pass->discovery, pid, stat.start_time, now);
+        pass->discovery->known_count += is_accounted_for(now) && !is_accounted_for(before);
+    }
     pass->discovery->missed_count += !is_same && standing_of(sighting) == SIGHTED_AND_DUE;
 }
 
@@ -278,8 +287,8 @@ size_t discovery_count_gone(const struct discovery *discovery, pid_t root)
     for (size_t i = 0; i < discovery->sightings.capacity && count; i++) {
         const struct table_entry *entry = &discovery->sightings.entries[i];
         struct task_stat stat;
-        count -= entry->key && (pid_t)entry->key != root && descendant_read_stat((pid_t)entry->key, &stat) &&
-                 stat.start_time == entry->value >> STANDING_BITS;
+        count -= entry->key && (pid_t)entry->key != root && is_accounted_for(standing_of(entry->value)) &&
+                 descendant_read_stat((pid_t)entry->key, &stat) && stat.start_time == entry->value >> STANDING_BITS;
     }
     return count;
 }

@@ -21,7 +21,7 @@ struct discovery {
     ARRAY(struct offer_listener *) listeners;
     struct table sightings; /* By pid: where each living descendant stands. */
     uint64_t next_search;
-    size_t known_count;  /* Of all the descendants that were ever seen. */
+    size_t known_count;  /* Of all the descendants that got a trace or count as missed, or are about to. */
     size_t missed_count; /* Of those that cannot be recorded, or have ended before they could be. */
 
     /* The caller takes these, and empties the arrays. */
@@ -49,7 +49,7 @@ void discovery_give_up(struct discovery *discovery);
 /* At a recording's end: counts as missed the living descendants that have no trace yet, but have grown. */
 void discovery_stop(struct discovery *discovery, const process_list *recorded);
 
-/* How many of the descendants that were seen have gone since. */
+/* How many of those in `known_count` have gone since. */
 size_t discovery_count_gone(const struct discovery *discovery, pid_t root);
 
 /* Whether a process that has no session may still get one. */
