@@ -19,8 +19,7 @@ enum {
     MOST_WASTE_PER_BLOCK = 256 << 10,
     /* A rise of less than this share of a spike is not that spike's memory, which must have been given back. */
     LEAST_SHARE_OF_SPIKE = 8,
-    /* The same peak again can take more, since its blocks fall into other places. A small one can take a larger share.
-     */
+    /* The same peak again can take more, since its blocks fall elsewhere. A small peak can take a larger share. */
     REPEATED_PEAK_SHARE = 16,
     SMALL_PEAK_SHARE = 4,
     SMALL_PEAK_BYTES = 6 << 20,

@@ -168,10 +168,19 @@ static const char *advise_on_unexplained(const struct result *result)
     uint32_t unused;
     if (index_find(&result->catalog->string_index, key_of_text("_PyEval_EvalFrameDefault"), &unused))
         return "Python keeps its small objects apart: start it with PYTHONMALLOC=malloc, and record again";
-    if (!result->is_mappings && result_facts(result).has_mappings)
-        return "`report --mmap` shows who mapped memory; `heapattach run` also sees calls through stored pointers";
-    return "record again with --mmap to see who maps memory, or with `heapattach run` to see calls through stored "
-           "pointers too";
+    /* By whether it has mappings to show, and whether stored pointers can have gone unseen. */
+    static const char *const advice[2][2] = {
+        {"record again with --mmap to see who maps memory",
+         "record again with --mmap to see who maps memory, or with `heapattach run` to see calls through stored "
+         "pointers too"},
+        {"`report --mmap` shows who mapped memory",
+         "`report --mmap` shows who mapped memory; `heapattach run` also sees calls through stored pointers"},
+    };
+    struct trace_facts facts = result_facts(result);
+    if (result->is_mappings)
+        return facts.attached ? "`heapattach run` also sees calls through stored pointers"
+                              : "look at what is not recorded: sbrk, thread stacks and static data";
+    return advice[facts.has_mappings][facts.attached];
 }
 
 static void add_other_growth(caveat_list *caveats, const struct result *result, const char *path)

@@ -108,8 +108,11 @@ static void print_totals(const struct view *view, const struct result *result)
         fputs(", the sum of the traces' peaks\n", view->out);
     start_line(view, result->is_mappings ? "Mappings" : "Allocations");
     terminal_print_figure(view, totals, METRIC_ALLOCATIONS, false);
-    fprintf(view->out, " of %s in all, %s temporary\n", units_size((uint64_t)totals->of[METRIC_BYTES]).text,
-            units_count((uint64_t)totals->of[METRIC_TEMPORARY]).text);
+    fprintf(view->out, " of %s in all", units_size((uint64_t)totals->of[METRIC_BYTES]).text);
+    /* Samples do not tell which blocks were temporary. */
+    if (!result->sample_interval)
+        fprintf(view->out, ", %s temporary", units_count((uint64_t)totals->of[METRIC_TEMPORARY]).text);
+    fputc('\n', view->out);
     uint64_t earlier_frees = result_facts(result).earlier_frees;
     if (earlier_frees && !result->is_mappings) {
         start_line(view, "Not counted");
