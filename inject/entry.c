@@ -23,10 +23,8 @@ static long stop_for_command(void)
     return result;
 }
 
-__attribute__((visibility("default"))) long heapattach_control(long version, long operation)
+__attribute__((visibility("default"))) long heapattach_control(long operation)
 {
-    if (version != CONTROL_VERSION)
-        return -EPROTO;
     switch (operation) {
     case CONTROL_OPEN:
         return lifecycle_open();

@@ -42,7 +42,7 @@ static void offer_channel(void *context)
 
 static int32_t call_control(const struct borrowed_thread *thread, uint64_t control, enum control_operation operation)
 {
-    return remote_call_untraced(thread->remote, control, ARGUMENTS(CONTROL_VERSION, operation));
+    return remote_call_untraced(thread->remote, control, ARGUMENTS(operation));
 }
 
 static enum job_result judge(const struct borrowed_thread *thread, int32_t result, const char *action,
@@ -55,9 +55,6 @@ static enum job_result judge(const struct borrowed_thread *thread, int32_t resul
     if (result == -EBUSY) {
         error_set(error, "it is already being recorded");
         error_set_remedy(error, "end that recording first: heapattach --detach %d", thread->program->process->pid);
-    } else if (result == -EPROTO) {
-        error_set(error, "it holds the library of another version of heapattach");
-        error_set_remedy(error, "use that version, or restart the process");
     } else if (result == -EPERM) {
         error_set(error, "it cannot %s: its sandbox forbids that, or was set up during an earlier recording", action);
         error_set_remedy(error,
@@ -103,10 +100,36 @@ static enum job_result load_library(struct injection *injection, const struct bo
     return result == LOADER_DONE ? JOB_DONE : result == LOADER_FAILED ? JOB_FAILED : JOB_AGAIN;
 }
 
+/* Fails for any other mapping, such as the channel's offer page alone or one of its segments. */
+static bool read_from_channel(const struct process *process, const struct mapping *mapping, size_t offset, void *value,
+                              size_t size)
+{
+    return maps_is_memfd(mapping, CHANNEL_MEMFD_NAME) && !mapping->offset && mapping->end - mapping->start > offset &&
+           process_read(process, mapping->start + offset, value, size);
+}
+
+static bool is_hooked_by_another_version(const struct program *program)
+{
+    /* Only the last letter differs between versions. A channel that the program has overwritten has neither. */
+    for (size_t i = 0; i < program->maps.mappings.count; i++) {
+        uint64_t magic;
+        if (read_from_channel(program->process, &program->maps.mappings.items[i], offsetof(struct channel, magic),
+                              &magic, sizeof magic) &&
+            magic != CHANNEL_MAGIC && magic << 8 == CHANNEL_MAGIC << 8)
+            return true;
+    }
+    return false;
+}
+
 static enum job_result start(void *context, const struct borrowed_thread *thread, struct error *error)
 {
     struct injection *injection = context;
     uint64_t control = loader_find_control(thread->program);
+    if (is_hooked_by_another_version(thread->program)) {
+        error_set(error, "another version of heapattach is recording it, or has left its hooks there");
+        error_set_remedy(error, "run --detach with that version first");
+        return JOB_FAILED;
+    }
     if (!control) {
         enum job_result loading = load_library(injection, thread, error);
         if (loading != JOB_DONE)
@@ -153,13 +176,9 @@ static bool has_announced_filter(const struct process *process)
     struct error ignored;
     maps_init(&maps, process, &ignored);
     uint32_t announced = 0;
-    for (size_t i = 0; i < maps.mappings.count && !announced; i++) {
-        const struct mapping *mapping = &maps.mappings.items[i];
-        if (maps_is_memfd(mapping, CHANNEL_MEMFD_NAME) && !mapping->offset &&
-            mapping->end - mapping->start > offsetof(struct channel, has_new_filter))
-            process_read(process, mapping->start + offsetof(struct channel, has_new_filter), &announced,
-                         sizeof announced);
-    }
+    for (size_t i = 0; i < maps.mappings.count && !announced; i++)
+        read_from_channel(process, &maps.mappings.items[i], offsetof(struct channel, has_new_filter), &announced,
+                          sizeof announced);
     maps_deinit(&maps);
     return announced;
 }

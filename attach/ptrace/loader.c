@@ -94,6 +94,16 @@ static long open_remotely(struct remote *remote, uint64_t path, int flags)
     return remote_syscall(remote, SYS_openat, ARGUMENTS((uint64_t)AT_FDCWD, path, (uint64_t)(flags | O_CLOEXEC), 0700));
 }
 
+/* The loader gives its library to any later dlopen of the same name, be it the program's or another version's. */
+static void spell_unusually(char *path, long file)
+{
+    enum { RANDOM_STEPS = 20 };
+    char *end = stpcpy(path, "/proc/thread-self/./fd/");
+    for (int step = 0; step < RANDOM_STEPS; step++)
+        end = stpcpy(end, arc4random_uniform(2) ? "./" : "/");
+    snprintf(end, PATH_SIZE - (size_t)(end - path), "%ld", file);
+}
+
 /* Returns a descriptor in the target or a negative errno. `path` is left empty if the target has no /proc. */
 static long create_memfd(struct remote *remote, char *path)
 {
@@ -102,8 +112,7 @@ static long create_memfd(struct remote *remote, char *path)
     if (file < 0)
         return file;
     remote_defer_syscall(remote, SYS_close, (uint64_t)file, 0);
-    /* The dots make the name unusual: a later dlopen of the same name by the program would get our library. */
-    snprintf(path, PATH_SIZE, "/proc/thread-self/./fd/./%ld", file);
+    spell_unusually(path, file);
     long probe = open_remotely(remote, copy_string(remote, path), O_RDONLY);
     if (probe >= 0)
         remote_syscall(remote, SYS_close, ARGUMENTS((uint64_t)probe));

@@ -332,7 +332,7 @@ for _ in range(8):
     copy = os.memfd_create("plugin")
     os.write(copy, open(sys.argv[1], "rb").read())
     for folder in "self", "thread-self":
-        assert not hasattr(ctypes.CDLL(f"/proc/{folder}/fd/{copy}"), "heapattach_control")
+        assert not hasattr(ctypes.CDLL(f"/proc/{folder}/fd/{copy}"), "heapattach_start")
 print("distinct")
 """, plugin()))
     cycle(process.pid)

@@ -363,3 +363,17 @@ def test_dropped_events_are_counted_exactly(service):
     report = json.loads(heapattach("report", "--json", trace).stdout)
     assert not report["complete"] and report["lost_events"] > 0
     assert report["lost_events"] + sum(line[0] in "+-" for line in lines_of(trace)) == 2 * 510000
+
+
+def test_another_version_can_attach_once_the_first_has_detached(service):
+    # The two names have the same hash, so the library's symbol table stays valid.
+    other = Path("other").resolve()
+    other.write_bytes(COMMAND.read_bytes().replace(b"heapattach_control_2", b"heapattach_control^S")
+                      .replace(b"hattach2", b"hattach0"))
+    other.chmod(0o755)
+    for count, (command, rival) in enumerate([(other, COMMAND), (COMMAND, other), (other, COMMAND)], 1):
+        run(command, "--force", "-o", "trace", service.pid)
+        assert "another version" in run(rival, service.pid, status=3).stderr
+        order(service, f"leak {count}")
+        run(command, "--detach", service.pid)
+        assert leaked("trace") == count

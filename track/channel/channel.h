@@ -19,7 +19,8 @@ enum {
     CHUNK_BYTES = CHUNK_WORDS * sizeof(uint64_t),
 };
 
-#define CHANNEL_MAGIC UINT64_C(0x3168636174746168)
+/* "hattach" and the number in CONTROL_SYMBOL. Every version keeps it in the same place, a page into the channel. */
+#define CHANNEL_MAGIC UINT64_C(0x3268636174746168)
 
 enum channel_state {
     CHANNEL_OPENED,

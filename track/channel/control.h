@@ -5,9 +5,6 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-/* Changes with the layout of anything that the command and the library share. */
-enum { CONTROL_VERSION = 2 };
-
 /* The names of the memfds, as /proc/PID/maps and /proc/PID/fd show them after "/memfd:". */
 #define LIBRARY_MEMFD_NAME "libheapattach.so"
 #define CHANNEL_MEMFD_NAME "heapattach"
@@ -22,13 +19,16 @@ enum control_operation {
 };
 
 /*
- * The caller holds the loader's load lock. Returns a negative errno on failure: EPROTO for another version, EBUSY while
- * a live recorder has the channel, EPERM if the process has put itself in a sandbox, ENOMEM near its limit on address
- * space or data, and EAGAIN when another thread is in the way and the call should be repeated. It keeps errno and a
- * pending dlerror, allocates nothing, uses under 4 KiB of stack, and takes no lock of the loader's.
+ * The caller holds the loader's load lock. Returns a negative errno on failure: EPROTO for impossible settings, EBUSY
+ * while a live recorder has the channel, EPERM if the process has put itself in a sandbox, ENOMEM near its limit on
+ * address space or data, and EAGAIN when another thread is in the way and the call should be repeated. It keeps errno
+ * and a pending dlerror, allocates nothing, uses under 4 KiB of stack, and takes no lock of the loader's.
+ *
+ * The number in its name changes with the layout of anything that the command and the library share. A command thus
+ * overlooks the library of another version, and loads its own beside it.
  */
-#define CONTROL_SYMBOL "heapattach_control"
-long heapattach_control(long version, long operation);
+#define CONTROL_SYMBOL "heapattach_control_2"
+long heapattach_control(long operation) __asm__(CONTROL_SYMBOL);
 
 /* The system calls that the library makes while it records, and those that it makes besides to open a channel. */
 #define RECORDING_SYSCALLS                                                                                             \

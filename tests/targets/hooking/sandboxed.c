@@ -70,7 +70,7 @@ static void limit_arguments(void)
     struct scmp_arg_cmp is_code = SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, PROT_EXEC);
     REQUIRE(seccomp_rule_add(filter, SCMP_ACT_KILL_PROCESS, SYS_mmap, 1, is_code) == 0);
     REQUIRE(seccomp_rule_add(filter, SCMP_ACT_KILL_PROCESS, SYS_mprotect, 1, is_code) == 0);
-    REQUIRE(seccomp_rule_add(filter, SCMP_ACT_ERRNO(1), SYS_socket, 1, SCMP_A0(SCMP_CMP_GT, 2)) == 0);
+    REQUIRE(seccomp_rule_add(filter, SCMP_ACT_ERRNO(1), SYS_socket, 1, SCMP_A0(SCMP_CMP_GT, 2, 0)) == 0);
     REQUIRE(seccomp_load(filter) == 0);
 }
 
