@@ -1,5 +1,6 @@
 #include "attach/process/blind_spots.h"
 
+#include "attach/base/mapping_guard.h"
 #include "attach/process/procfs.h"
 #include "attach/process/program.h"
 #include "track/base/allocators.h"
@@ -31,7 +32,8 @@ static void search_symbols(struct executable_contents *contents, Elf *elf, Elf_S
     GElf_Sym symbol;
     for (int i = 0; gelf_getsym(data, i, &symbol); i++) {
         const char *name = elf_strptr(elf, header->sh_link, symbol.st_name);
-        if (!name || !strstr(name, "alloc"))
+        /* Most names of a large program are long ones of C++, which no allocator has. */
+        if (!name || (name[0] == '_' && name[1] == 'Z') || !strstr(name, "alloc"))
             continue;
         if (symbol.st_shndx == SHN_UNDEF)
             contents->imports_malloc |= strcmp(name, "malloc") == 0;
@@ -46,11 +48,10 @@ static bool has_text(Elf_Scn *section, const char *text)
     return data && data->d_buf && memmem(data->d_buf, data->d_size, text, strlen(text));
 }
 
-/* The file is read, not mapped: once the process has gone, its owner may truncate it. */
 static void search_file(struct executable_contents *contents, int file)
 {
     elf_version(EV_CURRENT);
-    Elf *elf = elf_begin(file, ELF_C_READ, NULL);
+    Elf *elf = elf_begin(file, ELF_C_READ_MMAP, NULL);
     Elf_Scn *constants = NULL;
     size_t section_names = 0;
     bool stripped = true;
@@ -83,7 +84,10 @@ static struct executable_contents search_executable(const struct program *progra
             contents.has[i] |= object_find_address(executable, *symbol) != 0;
     int file = maps_open_file(&program->maps, program->process, executable->start);
     if (file >= 0) {
+        /* Once the process has gone, its owner may truncate the file. */
+        mapping_guard_begin();
         search_file(&contents, file);
+        mapping_guard_end();
         close(file);
     }
     return contents;

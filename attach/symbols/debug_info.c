@@ -1,8 +1,8 @@
 #include "attach/symbols/debug_info.h"
 
+#include "attach/base/mapping_guard.h"
 #include "attach/symbols/debug_sections.h"
 #include "attach/symbols/line_program.h"
-#include "attach/symbols/mapping_guard.h"
 #include "attach/symbols/scopes.h"
 #include "attach/symbols/split_units.h"
 

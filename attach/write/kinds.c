@@ -5,7 +5,7 @@
 void kinds_deinit(struct kinds *kinds)
 {
     table_deinit(&kinds->index);
-    table_deinit(&kinds->stack_index);
+    free(kinds->stack_of_node.items);
     free(kinds->all.items);
     free(kinds->unused.items);
     free(kinds->stacks.items);
@@ -49,18 +49,20 @@ uint32_t kinds_add(struct kinds *kinds, struct kind kind)
     kind.number_length = (uint8_t)(put_hex(number, kinds->defined++) - number);
     memcpy(kind.number, number, sizeof kind.number);
 
-    bool added;
-    struct table_entry *stack = xchecked(table_insert(&kinds->stack_index, kind.node, &added));
-    if (added) {
-        stack->value = kinds->stacks.count;
+    while (kinds->stack_of_node.count <= kind.node)
+        ARRAY_PUSH(&kinds->stack_of_node, 0);
+    uint32_t *stack = &kinds->stack_of_node.items[kind.node];
+    if (!*stack) {
         ARRAY_PUSH(&kinds->stacks, (struct stack_totals){.node = kind.node});
+        *stack = (uint32_t)kinds->stacks.count;
     }
-    kind.stack = (uint32_t)stack->value;
+    kind.stack = *stack - 1;
 
     if (!kinds->unused.count)
         ARRAY_PUSH(&kinds->all, kind);
     uint32_t place = kinds->unused.count ? kinds->unused.items[--kinds->unused.count] : (uint32_t)kinds->all.count - 1;
     kinds->all.items[place] = kind;
+    bool added;
     struct table_entry *entry = xchecked(table_insert(&kinds->index, kind.key, &added));
     entry->value = place;
     return place;

@@ -26,8 +26,8 @@ struct kinds {
     size_t next_sweep;
     uint64_t defined;
     uint64_t sample_interval;
-    struct table stack_index;
-    stack_totals_list stacks; /* The missed frees of each, and what its dropped kinds added up to. */
+    ARRAY(uint32_t) stack_of_node; /* Its place in `stacks` plus one, or 0. */
+    stack_totals_list stacks;      /* The missed frees of each, and what its dropped kinds added up to. */
 };
 
 void kinds_deinit(struct kinds *kinds);

@@ -1,6 +1,6 @@
 /* Sharing of symbol files, among processes and among threads. The names come from this program. */
+#include "attach/base/mapping_guard.h"
 #include "attach/base/memory.h"
-#include "attach/symbols/mapping_guard.h"
 #include "attach/symbols/symbols.h"
 #include "tests/unit/unit.h"
 

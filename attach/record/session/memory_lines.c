@@ -9,6 +9,7 @@
 #include <sys/param.h>
 
 #define POLL_INTERVAL (10 * MILLISECOND)
+#define LONGEST_AT_EXIT (10 * MILLISECOND) /* To read the free lists, while the process waits in exit(). */
 
 enum { TIME_BETWEEN_LOOKS = 1000 }; /* In lengths of a look at the maps, of which there can be very many. */
 
@@ -110,16 +111,19 @@ void memory_lines_poll(struct memory_lines *lines)
 }
 
 /* New events would make the free lists differ from the trace, and must not be kept waiting either. */
-static bool is_quiet(void *drain)
+static bool is_quiet(void *context)
 {
-    return !merge_look(&((struct drain *)drain)->merge);
+    const struct memory_lines *lines = context;
+    bool holds_up_exit = lines->drain->merge.channel->exiting && clock_now() - lines->edge_start > LONGEST_AT_EXIT;
+    return !holds_up_exit && !merge_look(&lines->drain->merge);
 }
 
 void memory_lines_write_edge(struct memory_lines *lines)
 {
     uint64_t bytes;
+    lines->edge_start = clock_now();
     write_children(lines, true);
     write_shared_memory(lines);
-    if (free_lists_measure(lines->free_lists, is_quiet, lines->drain, &bytes))
+    if (free_lists_measure(lines->free_lists, is_quiet, lines, &bytes))
         write_reading(lines, TAG_FREE_MEMORY, READING_FREE_MEMORY, bytes);
 }

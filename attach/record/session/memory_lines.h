@@ -15,7 +15,7 @@ struct memory_lines {
     struct child_growth children;
     uint64_t start_anonymous;              /* Or 0, if the drain's first reading will do. */
     uint64_t children_bytes, shared_bytes; /* As last written. */
-    uint64_t next_poll, next_look_at_maps;
+    uint64_t next_poll, next_look_at_maps, edge_start;
 };
 
 /*

@@ -10,6 +10,7 @@ static const char *path;
 
 static int stay(struct dl_phdr_info *info, size_t size, void *context)
 {
+    (void)info, (void)size, (void)context;
     pthread_barrier_wait(&barrier);
     pthread_barrier_wait(&barrier);
     return 1;

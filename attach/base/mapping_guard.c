@@ -1,4 +1,4 @@
-#include "attach/symbols/mapping_guard.h"
+#include "attach/base/mapping_guard.h"
 
 #include <pthread.h>
 #include <signal.h>
