@@ -150,9 +150,12 @@ __attribute__((noinline)) static void change_mappings(struct profile_writer *wri
 ALWAYS_INLINE void prefetch(struct profile_writer *writer, const struct event *event)
 {
     block_map_prefetch(&writer->ledger.blocks, event->address);
-    if (event->type == EVENT_ALLOCATE)
-        table_prefetch(&writer->kinds.index,
-                       kind_key(event->node, thread_in_slot(&writer->threads, event->slot)->name, event->size, 1));
+    if (event->type != EVENT_ALLOCATE)
+        return;
+    table_prefetch(&writer->kinds.index,
+                   kind_key(event->node, thread_in_slot(&writer->threads, event->slot)->name, event->size, 1));
+    if (event->node < writer->kinds.stack_of_node.count)
+        __builtin_prefetch(&writer->kinds.stack_of_node.items[event->node]);
 }
 
 ALWAYS_INLINE void take_events(struct profile_writer *writer, const struct event *events, size_t count, bool is_summary)
