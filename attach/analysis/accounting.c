@@ -19,7 +19,7 @@ enum {
     MOST_WASTE_PER_BLOCK = 256 << 10,
     /* A rise of less than this share of a spike is not that spike's memory, which must have been given back. */
     LEAST_SHARE_OF_SPIKE = 8,
-    /* The same peak again can take more, since its blocks fall elsewhere. A small peak can take a larger share. */
+    /* The same peak again can take more, since its blocks fall elsewhere. A small peak can take a further share. */
     REPEATED_PEAK_SHARE = 16,
     SMALL_PEAK_SHARE = 4,
     SMALL_PEAK_BYTES = 6 << 20,
@@ -99,7 +99,7 @@ static int64_t most_needed(const struct accounting *accounting, struct heap_leve
     int64_t earlier = MAX(heap_growth(accounting, accounting->earlier_peak), 0), now = heap_growth(accounting, peak);
     int64_t given_back = MAX(accounting->earlier_anonymous - accounting->start_anonymous, 0);
     int64_t beyond = MAX(now - earlier, 0);
-    return given_back + beyond + waste(beyond, peak.blocks, 1);
+    return given_back + MAX(MIN(now, earlier), 0) / REPEATED_PEAK_SHARE + beyond + waste(beyond, peak.blocks, 1);
 }
 
 static void settle(struct accounting *accounting, struct accounting_step step)
@@ -153,7 +153,7 @@ static int64_t infer_kept(const struct accounting *accounting)
     if (kept < (accounting->highest_bytes - heap) / 2)
         kept = MIN(kept, 2 * accounting->most_in_small_blocks);
     int64_t repeated = MIN(heap_growth(accounting, accounting->earlier_peak), accounting->most_in_small_blocks);
-    int64_t drift = MAX(repeated / REPEATED_PEAK_SHARE, MIN(repeated, SMALL_PEAK_BYTES) / SMALL_PEAK_SHARE);
+    int64_t drift = MIN(repeated, SMALL_PEAK_BYTES) / SMALL_PEAK_SHARE;
     return MAX(kept, MIN(kept + drift, accounting->rise - heap));
 }
 

@@ -56,6 +56,7 @@ def test_growth_that_no_hook_sees_gets_no_verdict(record, way, options):
     report = heapattach("report", "--since", "warm", *traces).stdout
     assert "unexplained" in report.splitlines()[0] and "--mmap" in report.splitlines()[0]
     assert "Nothing leaked" not in report
+    assert (" temporary" in report) == ("--sample" not in options)
     gate(traces, "--max-growth", "1M", "--heap-only", status=0)
     gate(traces, "--max-growth", "16M", status=0)
     assert "rss-growth is +" in gate(traces, "--max-rss-growth", "4M", status=1)
@@ -142,6 +143,22 @@ def test_an_allocator_may_need_a_little_more_for_the_same_peak_again(kib, status
     gate([recording.save()], status=status)
 
 
+def test_a_large_block_that_was_given_back_twice_hides_no_leak():
+    recording = Recording()
+    for _ in range(4000):
+        recording.allocate("cache", 64)
+    for label, leak in ("warm", 0), ("end", 50 * MIB):
+        block = recording.allocate("buffer", 1024 * MIB)
+        recording.line(f"#R {1032 * MIB:x}")
+        recording.tick()
+        recording.free(block)
+        for anonymous in [8 * MIB] * 3 + [8 * MIB + leak] * 3:
+            recording.line(f"#R {anonymous:x}")
+            recording.tick()
+        recording.mark(label)
+    gate([recording.save()], status=4)
+
+
 def test_growth_before_the_window_does_not_count(record):
     gate(record("idle 0", warm_up=["mmap 8192", "pointer 8192", "lasting-child 8192"]), status=0)
 
@@ -157,6 +174,14 @@ def test_recorded_mappings_explain_their_growth(record):
     traces = record("mmap 8192", options=["--mmap"])
     assert "report --mmap" in gate(traces, status=4)
     assert "unexplained" not in gate(traces, "--mmap", "--max-growth", "9M", status=0)
+
+
+def test_the_advice_leaves_out_what_was_tried(record):
+    assert "`heapattach run`" in gate(record("sbrk 8192"), status=4)
+    heapattach("run", "--mmap", "-o", "run", "--", program(), "sbrk", 8192)
+    for options, advice in ([], "`report --mmap`"), (["--mmap"], "sbrk"):
+        report = heapattach("report", *options, "run").stdout
+        assert advice in report and "`heapattach run`" not in report
 
 
 def test_a_trace_without_mappings_gives_the_true_cause(record):
