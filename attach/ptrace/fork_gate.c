@@ -71,10 +71,11 @@ static void let_threads_run(const struct process *process)
 {
     pid_array threads = {0};
     process_list_threads(process, &threads);
-    uint64_t *goals = xcalloc(threads.count + 1, sizeof *goals), deadline = clock_now() + FORK_PATIENCE;
+    uint64_t *goals = xcalloc(threads.count + 1, sizeof *goals);
     for (size_t i = 0; i < threads.count; i++)
         if (is_runnable(process, threads.items[i]))
             goals[i] = read_processor_time(process, threads.items[i]) + HANDLER_TIME;
+    uint64_t deadline = clock_now() + FORK_PATIENCE;
     clock_sleep(HANDLER_TIME);
     for (size_t i = 0; i < threads.count; i++)
         while (goals[i] && clock_now() < deadline && is_runnable(process, threads.items[i]) &&
