@@ -162,6 +162,10 @@ static bool print_process(const struct process *process, bool ignore_seccomp, st
     usable &= program_init(&program, process, error) && print_program(&program, error);
     program_deinit(&program);
     struct injection_presence presence = injection_find(process);
+    if (presence.channel_of_another_version) {
+        injection_explain_another_version(error);
+        return false;
+    }
     if (presence.library)
         print_row("heapattach", "%s", presence.channel ? "attached; see heapattach --status" : "loaded, but detached");
     return usable;

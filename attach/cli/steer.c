@@ -32,10 +32,15 @@ static void detach_late(const struct arguments *arguments, pid_t pid, const stru
                         struct error *error, struct reply *reply)
 {
     bool is_open = !error->message[0];
+    struct injection_presence presence = is_open ? injection_find(process) : (struct injection_presence){0};
+    if (presence.channel_of_another_version) {
+        injection_explain_another_version(error);
+        fail(reply, process, "cannot detach from", error);
+        return;
+    }
     bool has_reply = (is_open || (kill(pid, 0) != 0 && errno == ESRCH) || process->start_time) &&
                      saved_reply_take(process->pid ? process->pid : pid, process->start_time, reply);
     struct injection_options options = injection_options_from(arguments);
-    struct injection_presence presence = is_open ? injection_find(process) : (struct injection_presence){0};
     bool is_hooked = presence.library && (presence.channel || reply->result != RESULT_DONE || !has_reply);
     if (is_hooked && !injection_stop(process, &options, error)) {
         fail(reply, process, "cannot detach from", error);

@@ -121,13 +121,18 @@ static bool is_hooked_by_another_version(const struct program *program)
     return false;
 }
 
+void injection_explain_another_version(struct error *error)
+{
+    error_set(error, "another version of heapattach is recording it, or has left its hooks there");
+    error_set_remedy(error, "run --detach with that version");
+}
+
 static enum job_result start(void *context, const struct borrowed_thread *thread, struct error *error)
 {
     struct injection *injection = context;
     uint64_t control = loader_find_control(thread->program);
     if (is_hooked_by_another_version(thread->program)) {
-        error_set(error, "another version of heapattach is recording it, or has left its hooks there");
-        error_set_remedy(error, "run --detach with that version first");
+        injection_explain_another_version(error);
         return JOB_FAILED;
     }
     if (!control) {
@@ -201,7 +206,8 @@ struct injection_presence injection_find(const struct process *process)
     struct program program;
     struct error ignored;
     program_init(&program, process, &ignored);
-    struct injection_presence presence = {program.heapattach, maps_find_memfd(&program.maps, CHANNEL_MEMFD_NAME)};
+    struct injection_presence presence = {program.heapattach, maps_find_memfd(&program.maps, CHANNEL_MEMFD_NAME),
+                                          is_hooked_by_another_version(&program)};
     program_deinit(&program);
     return presence;
 }

@@ -34,7 +34,11 @@ bool injection_stop(const struct process *process, const struct injection_option
 
 struct injection_presence {
     bool library, channel;
+    bool channel_of_another_version;
 };
 
 /* What of ours is mapped in the process. Touches nothing. */
 struct injection_presence injection_find(const struct process *process);
+
+/* Only the version that installed hooks can remove them. */
+void injection_explain_another_version(struct error *error);

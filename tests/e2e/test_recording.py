@@ -365,15 +365,32 @@ def test_dropped_events_are_counted_exactly(service):
     assert report["lost_events"] + sum(line[0] in "+-" for line in lines_of(trace)) == 2 * 510000
 
 
-def test_another_version_can_attach_once_the_first_has_detached(service):
+def another_version():
     # The two names have the same hash, so the library's symbol table stays valid.
     other = Path("other").resolve()
     other.write_bytes(COMMAND.read_bytes().replace(b"heapattach_control_2", b"heapattach_control^S")
                       .replace(b"hattach2", b"hattach0"))
     other.chmod(0o755)
+    return other
+
+
+def test_another_version_can_attach_once_the_first_has_detached(service):
+    other = another_version()
     for count, (command, rival) in enumerate([(other, COMMAND), (COMMAND, other), (other, COMMAND)], 1):
         run(command, "--force", "-o", "trace", service.pid)
         assert "another version" in run(rival, service.pid, status=3).stderr
         order(service, f"leak {count}")
         run(command, "--detach", service.pid)
         assert leaked("trace") == count
+
+
+def test_hooks_that_another_version_left_are_not_reported_as_removed(service):
+    other = another_version()
+    run(other, "-o", "trace", service.pid)
+    recorder = recorder_of(service.pid)
+    os.kill(recorder, signal.SIGKILL)
+    wait_until(lambda: has_ended(recorder))
+    for option in "--detach", "--dry-run":
+        assert "another version" in heapattach(option, service.pid, status=3).stderr
+    run(other, "--detach", service.pid, status=4)
+    heapattach("--dry-run", service.pid)
