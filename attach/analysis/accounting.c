@@ -99,7 +99,8 @@ static int64_t most_needed(const struct accounting *accounting, struct heap_leve
     int64_t earlier = MAX(heap_growth(accounting, accounting->earlier_peak), 0), now = heap_growth(accounting, peak);
     int64_t given_back = MAX(accounting->earlier_anonymous - accounting->start_anonymous, 0);
     int64_t beyond = MAX(now - earlier, 0);
-    return given_back + MAX(MIN(now, earlier), 0) / REPEATED_PEAK_SHARE + beyond + waste(beyond, peak.blocks, 1);
+    int64_t repeated = waste(MIN(now, earlier), peak.blocks - accounting->start_level.blocks, REPEATED_PEAK_SHARE);
+    return given_back + repeated + beyond + waste(beyond, peak.blocks, 1);
 }
 
 static void settle(struct accounting *accounting, struct accounting_step step)

@@ -143,13 +143,14 @@ def test_an_allocator_may_need_a_little_more_for_the_same_peak_again(kib, status
     gate([recording.save()], status=status)
 
 
-def test_a_large_block_that_was_given_back_twice_hides_no_leak():
+@pytest.mark.parametrize("is_touched", [True, False])
+def test_a_large_block_that_was_given_back_twice_hides_no_leak(is_touched):
     recording = Recording()
     for _ in range(4000):
         recording.allocate("cache", 64)
     for label, leak in ("warm", 0), ("end", 50 * MIB):
         block = recording.allocate("buffer", 1024 * MIB)
-        recording.line(f"#R {1032 * MIB:x}")
+        recording.line(f"#R {8 * MIB + (1024 * MIB if is_touched else leak):x}")
         recording.tick()
         recording.free(block)
         for anonymous in [8 * MIB] * 3 + [8 * MIB + leak] * 3:
