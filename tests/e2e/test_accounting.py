@@ -153,7 +153,7 @@ def test_a_large_block_that_was_given_back_twice_hides_no_leak(is_touched):
         recording.line(f"#R {8 * MIB + (1024 * MIB if is_touched else leak):x}")
         recording.tick()
         recording.free(block)
-        for anonymous in [8 * MIB] * 3 + [8 * MIB + leak] * 3:
+        for anonymous in [8 * MIB + (0 if is_touched else leak)] * 3 + [8 * MIB + leak] * 3:
             recording.line(f"#R {anonymous:x}")
             recording.tick()
         recording.mark(label)
