@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from borrowing import ready
+from borrowing import plugin, ready, target
 from harness import COMMAND, compile_target, heapattach, report_json, run, wait_until
 from recording import attach, has_channel, order, paths, preloading
 from tracegen import Recording, small_recording
@@ -217,6 +217,12 @@ def test_a_child_that_leaks_never_passes(record, way):
     assert "--children" in ElementTree.parse("junit.xml").find(".//error").get("message")
     gate(traces, "--max-growth", "1M", "--heap-only", status=0)
     gate(record(f"{way} 40000", options=["--children"]), status=(1, 4))
+
+
+def test_a_brief_child_is_noticed_while_strangers_use_up_pids(record, spawn):
+    ready(spawn(target("busy"), "threads", 3, plugin()))
+    for _ in range(5):
+        assert "--children" in gate(record("brief-child 20000"), status=4)
 
 
 @pytest.mark.parametrize("way", ["mapping-child", "late-child", "lasting-program"])

@@ -15,7 +15,10 @@
 
 #define SEARCH_INTERVAL (100 * MILLISECOND)
 
-enum { TIME_BETWEEN_SEARCHES = 200 }; /* In lengths of a search, which is slow with many threads or children. */
+enum {
+    TIME_BETWEEN_SEARCHES = 200, /* In lengths of a search, which is slow with many threads or children. */
+    MOST_HELPERS_PER_LOOK = 16, /* On a busy machine most new pids are strangers', and must not excuse a large child. */
+};
 
 static uint64_t parent_size(pid_t pid)
 {
@@ -142,7 +145,7 @@ struct child_growth_reading child_growth_read(struct child_growth *growth, bool 
     }
     /* No one counts a process's children. There were no more of them than new pids, and at least one. */
     uint64_t bytes = faults * (uint64_t)getpagesize(),
-             most_children = (uint64_t)MAX(latest_pid - growth->latest_pid, 1);
+             most_children = (uint64_t)MIN(MAX(latest_pid - growth->latest_pid, 1), MOST_HELPERS_PER_LOOK);
     if (bytes / most_children > HELPER_COMMAND_BYTES)
         reading.ended += bytes;
     growth->latest_pid = latest_pid;
