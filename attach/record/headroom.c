@@ -15,6 +15,7 @@ enum {
     SESSION_ADDRESS_SPACE = 10 << 20, /* With few threads and stacks. */
     SPARE_ADDRESS_SPACE = 40 << 20,
     SESSION_DESCRIPTORS = 16,
+    ENDING_DESCRIPTORS = 3, /* A session needs these besides to put its process back, and all may do that at once. */
     /* This share of a limit is kept for completing the traces. As much again lets the sessions grow. */
     RESERVED_SHARE = 8,
 };
@@ -108,13 +109,13 @@ static bool has_free_descriptors(uint64_t count)
            (limit.rlim_cur > count && fcntl((int)(limit.rlim_cur - count), F_GETFD) < 0);
 }
 
-bool headroom_allows_session(size_t starting_sessions, struct error *error)
+bool headroom_allows_session(size_t sessions, size_t starting_sessions, struct error *error)
 {
     if (address_space_left(2) < (int64_t)(starting_sessions + 1) * SESSION_ADDRESS_SPACE + SPARE_ADDRESS_SPACE) {
         error_set(error, "the recorder has no address space left for another process");
         return error_set_remedy(error, "raise its limit: ulimit -v, or -d");
     }
-    if (!has_free_descriptors((starting_sessions + 2) * SESSION_DESCRIPTORS)) {
+    if (!has_free_descriptors((starting_sessions + 2) * SESSION_DESCRIPTORS + sessions * ENDING_DESCRIPTORS)) {
         error_set(error, "the recorder has no descriptors left for another process");
         return error_set_remedy(error, "raise its limit: ulimit -Hn");
     }

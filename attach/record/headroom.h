@@ -16,4 +16,4 @@ uint64_t memory_in_use(void);
 bool headroom_lacks_address_space(void);
 
 /* Whether address space and descriptors will do for one more session, beside those that have yet to take theirs. */
-bool headroom_allows_session(size_t starting_sessions, struct error *error);
+bool headroom_allows_session(size_t sessions, size_t starting_sessions, struct error *error);

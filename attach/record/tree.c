@@ -132,7 +132,7 @@ static bool prepare_descendant(struct process_tree *tree, struct session_setup *
 {
     const struct process *process = &setup->process;
     struct error error;
-    if ((headroom_allows_session(count_starting(tree, SIZE_MAX), &error) ||
+    if ((headroom_allows_session(tree->members.count, count_starting(tree, SIZE_MAX), &error) ||
          process_add_context(process, "cannot record", &error)) &&
         open_file(tree, process->pid, process->name, &setup->file, &error))
         return true;
