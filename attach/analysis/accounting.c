@@ -15,8 +15,6 @@ enum {
     /* glibc rounds only its largest blocks, to pages. Other allocators have size classes up to a quarter apart. */
     GLIBC_ROUNDING_SHARE = 32,
     SIZE_CLASS_SHARE = 4,
-    /* Threads keep memory apart, and sizes do not fit each other's holes, so many blocks can leave twice their size. */
-    MOST_WASTE_PER_BLOCK = 256 << 10,
     /* A rise of less than this share of a spike is not that spike's memory, which must have been given back. */
     LEAST_SHARE_OF_SPIKE = 8,
     /* The same peak again can take more, since its blocks fall elsewhere. A small peak can take a further share. */
@@ -78,19 +76,28 @@ void accounting_open_window(struct accounting *accounting, struct heap_level lev
     accounting->children_rise = 0;
 }
 
-/* A share of some bytes, but no more than so many blocks can waste. */
-static int64_t waste(int64_t bytes, int64_t blocks, int64_t share)
+/* The bytes that the blocks' headers can take, beyond those at the window's start. */
+static int64_t overhead_growth(const struct accounting *accounting, struct heap_level level)
 {
-    return MAX(MIN(bytes / share, MIN(MAX(blocks, 0), INT32_MAX) * MOST_WASTE_PER_BLOCK), 0);
+    return MIN(MAX(level.blocks - accounting->start_level.blocks, 0), TRACE_MAX_BYTES) * MOST_OVERHEAD_PER_BLOCK;
 }
 
 /* The most memory that the blocks can take, beyond those at the window's start. */
 static int64_t heap_growth(const struct accounting *accounting, struct heap_level level)
 {
     int64_t bytes = level.bytes - accounting->start_level.bytes;
-    int64_t blocks = MIN(MAX(level.blocks - accounting->start_level.blocks, 0), TRACE_MAX_BYTES);
-    return bytes + waste(bytes, level.blocks, accounting->is_glibc ? GLIBC_ROUNDING_SHARE : SIZE_CLASS_SHARE) +
-           blocks * MOST_OVERHEAD_PER_BLOCK;
+    int64_t rounding = MIN(bytes / (accounting->is_glibc ? GLIBC_ROUNDING_SHARE : SIZE_CLASS_SHARE), level.small_bytes);
+    return bytes + MAX(rounding, 0) + overhead_growth(accounting, level);
+}
+
+/*
+ * As much of `bytes` as the small blocks can waste that `level` has gained. Threads keep memory apart, and sizes do not
+ * fit each other's holes, so those can leave twice their size.
+ */
+static int64_t waste(const struct accounting *accounting, struct heap_level level, int64_t bytes)
+{
+    int64_t small = MAX(level.small_bytes - accounting->start_level.small_bytes, 0);
+    return MAX(MIN(bytes, small + small / SIZE_CLASS_SHARE + overhead_growth(accounting, level)), 0);
 }
 
 /* The most that the allocator can have to take from the system for this peak, given the peaks that it has served. */
@@ -99,8 +106,8 @@ static int64_t most_needed(const struct accounting *accounting, struct heap_leve
     int64_t earlier = MAX(heap_growth(accounting, accounting->earlier_peak), 0), now = heap_growth(accounting, peak);
     int64_t given_back = MAX(accounting->earlier_anonymous - accounting->start_anonymous, 0);
     int64_t beyond = MAX(now - earlier, 0);
-    int64_t repeated = waste(MIN(now, earlier), peak.blocks - accounting->start_level.blocks, REPEATED_PEAK_SHARE);
-    return given_back + repeated + beyond + waste(beyond, peak.blocks, 1);
+    int64_t repeated = waste(accounting, peak, MIN(now, earlier) / REPEATED_PEAK_SHARE);
+    return given_back + repeated + beyond + waste(accounting, peak, beyond);
 }
 
 static void settle(struct accounting *accounting, struct accounting_step step)
@@ -129,15 +136,16 @@ void accounting_end_tick(struct accounting *accounting, struct heap_level level,
     struct accounting_step step = {
         .rise = accounting->anonymous - accounting->start_anonymous,
         .heap = heap,
-        .small_blocks = waste(heap, level.blocks, 1),
+        .small_blocks = waste(accounting, level, heap),
         .peak = highest,
-        .most_kept = highest + waste(highest - heap, peak.blocks, 1),
+        .most_kept = highest + waste(accounting, peak, highest - heap),
         .peak_bytes = peak.bytes - accounting->start_level.bytes,
     };
     accounting->most_needed =
         MAX(accounting->most_needed, MAX(most_needed(accounting, peak), most_needed(accounting, level)));
     accounting->highest_bytes = MAX(accounting->highest_bytes, step.peak_bytes);
-    accounting->most_in_small_blocks = MAX(accounting->most_in_small_blocks, waste(highest, peak.blocks, 1));
+    accounting->highest_heap = MAX(accounting->highest_heap, highest);
+    accounting->most_in_small_blocks = MAX(accounting->most_in_small_blocks, waste(accounting, peak, highest));
     /* A reading can run ahead of the events that caused it, so each tick is settled once the next is known. */
     struct accounting_step previous = accounting->pending;
     previous.peak = MAX(previous.peak, step.peak);
@@ -153,7 +161,7 @@ static int64_t infer_kept(const struct accounting *accounting)
     /* A large block is kept whole or not at all, so a small part of the peak can only be what small blocks left. */
     if (kept < (accounting->highest_bytes - heap) / 2)
         kept = MIN(kept, 2 * accounting->most_in_small_blocks);
-    int64_t repeated = MIN(heap_growth(accounting, accounting->earlier_peak), accounting->most_in_small_blocks);
+    int64_t repeated = MIN(heap_growth(accounting, accounting->earlier_peak), accounting->highest_heap);
     int64_t drift = MIN(repeated, SMALL_PEAK_BYTES) / SMALL_PEAK_SHARE;
     return MAX(kept, MIN(kept + drift, accounting->rise - heap));
 }

@@ -9,6 +9,7 @@
 /* The recorded blocks that are live at one moment, whatever the filters keep. */
 struct heap_level {
     int64_t bytes, blocks;
+    int64_t small_bytes; /* See weight_in_small_blocks(). */
 };
 
 /* Changes over a window, in bytes. `heap`, `kept` and `unexplained` are parts of a rise, and never negative. */
@@ -39,8 +40,9 @@ struct accounting {
 
     /* Counted from the window's start. `allocator` is the part of `rise` that the allocator is taken to hold. */
     int64_t rise, allocator, highest_unexplained;
-    int64_t highest_bytes, most_in_small_blocks; /* Of the heap. */
-    int64_t most_needed;                         /* Bounds `allocator`. */
+    int64_t highest_bytes;                      /* As asked for. */
+    int64_t highest_heap, most_in_small_blocks; /* With the allocator's overhead. */
+    int64_t most_needed;                        /* Bounds `allocator`. */
     struct accounting_step {
         int64_t rise;
         int64_t heap, peak;   /* With the allocator's overhead. */
@@ -58,7 +60,7 @@ void accounting_note_events(struct accounting *accounting);
 void accounting_note_earlier_level(struct accounting *accounting, struct heap_level level);
 void accounting_open_window(struct accounting *accounting, struct heap_level level);
 
-/* `peak` is the highest level within the tick. */
+/* `peak` has the highest figures within the tick. */
 void accounting_end_tick(struct accounting *accounting, struct heap_level level, struct heap_level peak);
 
 /* The window up to the latest tick's end. */

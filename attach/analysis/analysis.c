@@ -63,7 +63,9 @@ static void account_for_tick(struct analysis *analysis)
     note_events(analysis);
     accounting_end_tick(&analysis->accounting, whole_heap(analysis),
                         (struct heap_level){analysis->bucket_peak + analysis->filtered_peak,
-                                            MAX(analysis->blocks_at_bucket_peak, analysis->blocks)});
+                                            MAX(analysis->blocks_at_bucket_peak, analysis->blocks),
+                                            MAX(analysis->small_peak, analysis->small_bytes)});
+    analysis->small_peak = analysis->small_bytes;
     analysis->filtered_peak = analysis->filtered_live;
     analysis->blocks_at_bucket_peak = analysis->blocks;
 }

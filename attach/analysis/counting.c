@@ -70,6 +70,11 @@ static void count_details(struct analysis *analysis, struct tally *tally, const 
         options->observer.change(options->observer.context, analysis->trace, change);
 }
 
+static inline int64_t in_small_blocks(int64_t bytes, int64_t count)
+{
+    return (int64_t)weight_in_small_blocks((struct weight){(uint64_t)bytes, (uint64_t)count});
+}
+
 static bool count_outside(struct analysis *analysis, struct tally *tally, const struct site_change *change)
 {
     if (change->missed && tally->is_selected)
@@ -77,15 +82,17 @@ static bool count_outside(struct analysis *analysis, struct tally *tally, const 
     if (analysis->phase == AFTER_WINDOW)
         return true;
     tally->live += change->bytes - change->freed;
-    if (tally->is_selected)
-        analysis->live += change->bytes - change->freed;
-    else if (!analysis->trace->sites.items[change->site].is_mapping)
-        analysis->filtered_live += change->bytes - change->freed;
+    if (tally->is_selected || !analysis->trace->sites.items[change->site].is_mapping) {
+        *(tally->is_selected ? &analysis->live : &analysis->filtered_live) += change->bytes - change->freed;
+        analysis->small_bytes +=
+            in_small_blocks(change->bytes, change->allocations) - in_small_blocks(change->freed, change->frees);
+    }
     analysis->filtered_peak = MAX(analysis->filtered_peak, analysis->filtered_live);
     analysis->blocks += change->allocations - change->frees;
     analysis->has_unnoted_events = true;
     return (uint64_t)tally->live <= TRACE_MAX_BYTES && analysis->live <= TRACE_MAX_BYTES &&
-           analysis->filtered_live <= TRACE_MAX_BYTES && llabs(analysis->blocks) <= TRACE_MAX_TOTAL;
+           analysis->filtered_live <= TRACE_MAX_BYTES && llabs(analysis->blocks) <= TRACE_MAX_TOTAL &&
+           llabs(analysis->small_bytes) <= TRACE_MAX_TOTAL;
 }
 
 static inline void move_live(struct analysis *analysis, struct tally *tally, int64_t bytes)
@@ -104,6 +111,7 @@ static inline bool count_allocations(struct analysis *analysis, struct tally *ta
     struct size_class *sizes = &analysis->histograms.sizes[histogram_class((uint64_t)size)];
     move_live(analysis, tally, bytes);
     analysis->blocks += count;
+    analysis->small_bytes += in_small_blocks(bytes, count);
     tally->allocations += count;
     tally->bytes += bytes;
     sizes->allocations += count;
@@ -117,6 +125,7 @@ static inline bool count_frees(struct analysis *analysis, struct tally *tally, i
 {
     move_live(analysis, tally, -bytes);
     analysis->blocks -= count;
+    analysis->small_bytes -= in_small_blocks(bytes, count);
     tally->frees += count;
     tally->temporary += temporary;
     if (analysis->has_ages) {
@@ -150,6 +159,7 @@ static bool count_change(struct analysis *analysis, const struct site_change *ch
 
 static inline bool note_high(struct analysis *analysis)
 {
+    analysis->small_peak = MAX(analysis->small_peak, analysis->small_bytes);
     if (analysis->live <= analysis->bucket_peak)
         return true;
     analysis->bucket_peak = analysis->live;

@@ -59,6 +59,7 @@ struct analysis {
     const struct trace *trace;
     int64_t live, peak, bucket_peak;
     int64_t blocks, blocks_at_bucket_peak; /* Live ones, whatever the filters keep. */
+    int64_t small_bytes, small_peak;       /* Likewise. The peak is this tick's. */
     int64_t volume;                 /* More than any sum that is kept, so that one comparison rules out overflow. */
     uint32_t first_tick, open_tick; /* The second is the one that end_tick() will end. */
     bool has_ages, has_filtered_sites;
@@ -83,7 +84,7 @@ struct analysis {
 
 static inline struct heap_level whole_heap(const struct analysis *analysis)
 {
-    return (struct heap_level){analysis->live + analysis->filtered_live, analysis->blocks};
+    return (struct heap_level){analysis->live + analysis->filtered_live, analysis->blocks, analysis->small_bytes};
 }
 
 /* For struct trace_sink. */

@@ -17,6 +17,21 @@ struct sample_variance {
     double count, bytes;
 };
 
+/*
+ * The bytes in small blocks, where a larger block counts as a small one of the greatest size. An allocator can keep as
+ * much again in holes and in threads' caches. It gives a large block back, or keeps it, as a whole.
+ */
+static inline uint64_t weight_in_small_blocks(struct weight weight)
+{
+    enum { LARGEST_SMALL_BLOCK = 256 << 10 };
+    return weight.bytes / LARGEST_SMALL_BLOCK < weight.count ? weight.bytes : weight.count * LARGEST_SMALL_BLOCK;
+}
+
+static inline bool weight_is_of_large_blocks(struct weight weight)
+{
+    return weight_in_small_blocks(weight) < weight.bytes;
+}
+
 /* The inverse of its chance to be sampled. */
 static inline double weight_factor(uint64_t size, uint64_t interval)
 {

@@ -36,7 +36,8 @@ static void catch_up_with_peak(const struct changes *changes, struct change_entr
 struct block_sums *changes_for(struct changes *changes, struct change_origin origin)
 {
     bool added;
-    uint64_t key = hash_combine((uint64_t)origin.thread << 32 | origin.node, origin.tick) | 1;
+    uint64_t key =
+        hash_combine((uint64_t)origin.thread << 32 | origin.node, (uint64_t)origin.tick << 1 | origin.is_large) | 1;
     struct table_entry *place = xchecked(table_insert(&changes->index, key, &added));
     if (added) {
         place->value = changes->entries.count;

@@ -14,6 +14,7 @@ struct block_sums {
 
 struct change_origin {
     uint32_t node, thread, tick;
+    bool is_large; /* Large blocks have lines of their own, so that a reader can tell the bytes in small ones. */
 };
 
 /* All zeroes is an empty account. */

@@ -6,6 +6,7 @@
 #include "attach/write/thread_slots.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 struct profile_writer {
     struct sink sink;
@@ -14,6 +15,7 @@ struct profile_writer {
     struct profile_settings settings;
     uint64_t allocations, allocated_bytes;
     struct live_heap live, peak; /* The peak is that of the ticks that have ended. */
+    uint64_t small_bytes;
     struct tick_peaks tick_peaks;
     uint32_t tick;
     uint64_t older_frees;
@@ -45,19 +47,25 @@ __attribute__((noinline)) static uint32_t define_kind(struct profile_writer *wri
                                                    .key = key});
 }
 
+ALWAYS_INLINE struct block_sums *change_of(struct profile_writer *writer, const struct kind *kind, uint32_t birth)
+{
+    bool is_large = weight_is_of_large_blocks((struct weight){kind->bytes, kind->count});
+    return changes_for(&writer->changes, (struct change_origin){kind->node, kind->thread, birth, is_large});
+}
+
 ALWAYS_INLINE void count_free(struct profile_writer *writer, struct live_block block, unsigned flags, bool is_summary)
 {
     struct kind *kind = &writer->kinds.all.items[block.kind];
     kind->frees++;
     writer->live.bytes -= kind->bytes;
     writer->live.blocks -= kind->count;
+    writer->small_bytes -= weight_in_small_blocks((struct weight){kind->bytes, kind->count});
     if (UNLIKELY(writer->settings.sample_interval))
         sample_variance_add(&writer->live.variance, kind_variance(&writer->kinds, kind), -1);
     if (flags == FREE_WAS_MISSED)
         writer->kinds.stacks.items[kind->stack].sums.missed += kind->count;
     if (is_summary) {
-        struct block_sums *change =
-            changes_for(&writer->changes, (struct change_origin){kind->node, kind->thread, block.birth});
+        struct block_sums *change = change_of(writer, kind, block.birth);
         change->frees += kind->count;
         change->freed += kind->bytes;
         change->temporary += flags == FREE_IS_TEMPORARY ? kind->count : 0;
@@ -86,14 +94,15 @@ ALWAYS_INLINE void allocate(struct profile_writer *writer, const struct event *e
     writer->allocated_bytes += weight.bytes;
     writer->live.bytes += weight.bytes;
     writer->live.blocks += weight.count;
+    writer->small_bytes += weight_in_small_blocks(weight);
+    writer->tick_peaks.present.small_bytes = MAX(writer->tick_peaks.present.small_bytes, writer->small_bytes);
     if (UNLIKELY(writer->settings.sample_interval))
         sample_variance_add(&writer->live.variance, kind_variance(&writer->kinds, kind), 1);
-    bool is_peak = writer->live.bytes > writer->tick_peaks.present.bytes;
+    bool is_peak = writer->live.bytes > writer->tick_peaks.present.heap.bytes;
     if (is_peak)
-        writer->tick_peaks.present = writer->live;
+        writer->tick_peaks.present.heap = writer->live;
     if (is_summary) {
-        struct block_sums *change =
-            changes_for(&writer->changes, (struct change_origin){kind->node, kind->thread, writer->tick});
+        struct block_sums *change = change_of(writer, kind, writer->tick);
         change->allocations += weight.count;
         change->bytes += weight.bytes;
         if (UNLIKELY(writer->settings.sample_interval))
@@ -223,7 +232,7 @@ static void name_thread(struct sink *sink, uint16_t slot, uint32_t tid, const ch
 
 static struct live_heap highest_so_far(const struct profile_writer *writer)
 {
-    return writer->tick_peaks.present.bytes > writer->peak.bytes ? writer->tick_peaks.present : writer->peak;
+    return writer->tick_peaks.present.heap.bytes > writer->peak.bytes ? writer->tick_peaks.present.heap : writer->peak;
 }
 
 static void end_tick(struct sink *sink)
@@ -232,7 +241,8 @@ static void end_tick(struct sink *sink)
     event_lines_write(&writer->lines, &writer->kinds, writer->out);
     changes_write(&writer->changes, writer->out, writer->tick, writer->settings.sample_interval);
     writer->peak = highest_so_far(writer);
-    writer->tick_peaks = (struct tick_peaks){.previous = writer->tick_peaks.present, .present = writer->live};
+    writer->tick_peaks =
+        (struct tick_peaks){.previous = writer->tick_peaks.present, .present = {writer->live, writer->small_bytes}};
     if (writer->older_frees)
         trace_write_number(writer->out, TAG_EARLIER_FREES, writer->older_frees);
     writer->older_frees = 0;
@@ -283,7 +293,8 @@ struct heap_totals profile_writer_totals(const struct profile_writer *writer)
                                 .allocated_bytes = writer->allocated_bytes,
                                 .live_bytes = writer->live.bytes,
                                 .live_blocks = writer->live.blocks,
-                                .peak_bytes = highest_so_far(writer).bytes};
+                                .peak_bytes = highest_so_far(writer).bytes,
+                                .small_bytes = writer->small_bytes};
 }
 
 struct tick_peaks profile_writer_tick_peaks(const struct profile_writer *writer)

@@ -15,11 +15,15 @@ struct profile_settings {
 
 struct heap_totals {
     uint64_t allocations, allocated_bytes, live_bytes, live_blocks, peak_bytes;
+    uint64_t small_bytes; /* Live. See weight_in_small_blocks(). */
 };
 
 /* The live heap at its highest, in the tick that ended last and in this one so far. */
 struct tick_peaks {
-    struct live_heap previous, present;
+    struct tick_peak {
+        struct live_heap heap;
+        uint64_t small_bytes; /* At their own highest. */
+    } previous, present;
 };
 
 struct profile_writer *profile_writer_create(struct fd_writer *out, struct trace_output *output,

@@ -130,11 +130,12 @@ def test_peaks_that_the_warm_up_had_too_hide_no_leak_under_continuous_load(recor
         gate(traces, status=status)
 
 
+@pytest.mark.parametrize("count", [1, 1024])
 @pytest.mark.parametrize("kib, status", [(1400, 0), (3000, 4)])
-def test_an_allocator_may_need_a_little_more_for_the_same_peak_again(kib, status):
+def test_an_allocator_may_need_a_little_more_for_the_same_peak_again(kib, status, count):
     recording = Recording()
     for anonymous, label in (8 * MIB, "warm"), (8 * MIB + kib * 1024, "end"):
-        blocks = [recording.allocate("request", 4096) for _ in range(1024)]
+        blocks = [recording.allocate("request", 4 * MIB // count) for _ in range(count)]
         recording.tick()
         for block in blocks:
             recording.free(block)
@@ -143,21 +144,31 @@ def test_an_allocator_may_need_a_little_more_for_the_same_peak_again(kib, status
     gate([recording.save()], status=status)
 
 
+@pytest.mark.parametrize("kind", ["profile", "summary"])
 @pytest.mark.parametrize("is_touched", [True, False])
-def test_a_large_block_that_was_given_back_twice_hides_no_leak(is_touched):
+@pytest.mark.parametrize("first_size, small_blocks", [(1024 * MIB, 0), (1024 * MIB, 4000), (1, 0), (1, 4000)])
+def test_a_large_block_that_was_given_back_hides_no_leak(kind, is_touched, first_size, small_blocks):
     recording = Recording()
     for _ in range(4000):
         recording.allocate("cache", 64)
-    for label, leak in ("warm", 0), ("end", 50 * MIB):
-        block = recording.allocate("buffer", 1024 * MIB)
-        recording.line(f"#R {8 * MIB + (1024 * MIB if is_touched else leak):x}")
+    for label, size, leak in ("warm", first_size, 0), ("end", 1024 * MIB, 50 * MIB):
+        blocks = [recording.allocate("request", 64) for _ in range(small_blocks)]
+        blocks.append(recording.allocate("buffer", size))
+        recording.line(f"#R {8 * MIB + (size if is_touched else leak):x}")
         recording.tick()
-        recording.free(block)
+        for block in blocks:
+            recording.free(block)
         for anonymous in [8 * MIB + (0 if is_touched else leak)] * 3 + [8 * MIB + leak] * 3:
             recording.line(f"#R {anonymous:x}")
             recording.tick()
         recording.mark(label)
-    gate([recording.save()], status=4)
+    gate([recording.save(kind=kind)], status=4)
+
+
+@pytest.mark.parametrize("options", [[], ["--summary"], ["--raw"], ["--sample", "16k"]], ids=str)
+def test_an_untouched_buffer_among_small_blocks_from_one_stack_hides_no_leak(record, options):
+    gate(record("beside-buffer 0", warm_up=["busy 2"], options=options), status=0)
+    gate(record("beside-buffer 51200", warm_up=["busy 2"], options=options), status=4)
 
 
 def test_growth_before_the_window_does_not_count(record):

@@ -68,6 +68,19 @@ static void by_mmap_between_spikes(size_t kib)
     }
 }
 
+/* The leak happens while a huge block is live, which is never touched. Many small ones come from the same stack. */
+static void by_mmap_beside_buffer(size_t kib)
+{
+    enum { BLOCKS = 4096 };
+    static void *volatile blocks[BLOCKS];
+    for (volatile size_t i = 0; i < BLOCKS; i++)
+        blocks[i] = malloc(i ? 64 : 1 << 30);
+    by_mmap(kib);
+    usleep(250000);
+    for (size_t i = 0; i < BLOCKS; i++)
+        free(blocks[i]);
+}
+
 /* Frees all but a few blocks, which keep the allocator from giving the rest back. */
 static void fragment(size_t kib)
 {
@@ -261,6 +274,7 @@ static void serve(const char *way, size_t amount)
                 {"sbrk", by_sbrk},
                 {"tiny", by_tiny_blocks},
                 {"spikes", by_mmap_between_spikes},
+                {"beside-buffer", by_mmap_beside_buffer},
                 {"fragment", fragment},
                 {"arenas", fragment_on_threads},
                 {"brief-child", by_brief_child},

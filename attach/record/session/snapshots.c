@@ -89,11 +89,12 @@ void snapshots_note_reading(struct snapshots *snapshots, enum memory_reading rea
     accounting_note_reading(&snapshots->accounting, reading, (int64_t)bytes);
 }
 
-static void account_for_tick(struct accounting *accounting, struct heap_totals now, struct live_heap peak)
+static void account_for_tick(struct accounting *accounting, struct heap_totals now, struct tick_peak peak)
 {
-    uint64_t most_blocks = peak.blocks > now.live_blocks ? peak.blocks : now.live_blocks;
-    accounting_end_tick(accounting, (struct heap_level){(int64_t)now.live_bytes, (int64_t)now.live_blocks},
-                        (struct heap_level){(int64_t)peak.bytes, (int64_t)most_blocks});
+    uint64_t most_blocks = peak.heap.blocks > now.live_blocks ? peak.heap.blocks : now.live_blocks;
+    accounting_end_tick(
+        accounting, (struct heap_level){(int64_t)now.live_bytes, (int64_t)now.live_blocks, (int64_t)now.small_bytes},
+        (struct heap_level){(int64_t)peak.heap.bytes, (int64_t)most_blocks, (int64_t)peak.small_bytes});
 }
 
 void snapshots_end_tick(struct snapshots *snapshots)
@@ -212,7 +213,7 @@ void snapshots_print_other_growth(struct snapshots *snapshots, const struct trac
     wait_for_thread(snapshots);
     snapshot_result_init(&result, &(struct recording_snapshot){.facts = *facts, .memory = account_so_far(snapshots)},
                          &snapshots->names, true);
-    struct sample_variance of_live = profile_writer_tick_peaks(snapshots->writer).present.variance;
+    struct sample_variance of_live = profile_writer_tick_peaks(snapshots->writer).present.heap.variance;
     figures_set_variances(&result.totals, facts->sample_interval, (struct figure_variances){.growth = of_live});
     caveat_list caveats = {0};
     caveats_collect(&caveats, &result, false);
