@@ -62,13 +62,17 @@ def time_attaching(workload: Workload) -> tuple[float, float, float]:
     return pause, command * 1e3, (command + rest) * 1e3
 
 
+def read_gaps(running: Running) -> list[float]:
+    return [float(field) for field in running.await_line("done").split()[1:]]
+
+
 def longest_gaps() -> list[float]:
     running = Running(Workload("pace", [built("heap.c"), "pace"]))
     running.send("\n")
     time.sleep(0.02)
     quietly(HEAPATTACH, "-o", "trace.zst", running.pid)
     running.send("\n")
-    gaps = sorted(map(float, running.await_line("done").split()[1:]))
+    gaps = sorted(read_gaps(running))
     finish(running)
     return gaps
 
@@ -133,14 +137,21 @@ def show_memory(runs: int) -> None:
 
 def show_largest(runs: int) -> None:
     blocks = 100_000_000
-    print(f"| {blocks:,} live blocks | Trace | Longest wait | Recorder |\n|---|---|---|---|")
+    print(f"| {blocks:,} live blocks | Trace | Longest gap | Longest wait | Recorder |\n|---|---|---|---|---|")
+    pair = [Running(hoard("largest", blocks)) for _ in range(2)]
+    for running in pair:
+        running.send("\n")
+    gap, wait = map(max, zip(*map(read_gaps, pair)))
+    for running in pair:
+        running.finish()
+    row("two copies, neither recorded", f"| {gap:.1f} ms | {wait:.1f} ms |")
     for loop_count in (0, 2):
         loops = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(loop_count)]
         try:
             running = Running(hoard("largest", blocks))
             recorder = attach(running)
             running.send("\n")
-            longest = float(running.await_line("done").split()[1])
+            gap, wait = read_gaps(running)
             quietly(HEAPATTACH, "--mark", "read", running.pid)
             peak = memory(recorder, "VmHWM")
             quietly(HEAPATTACH, "--detach", running.pid)
@@ -153,7 +164,8 @@ def show_largest(runs: int) -> None:
         is_whole = report["complete"] and report["totals"]["leaked_allocations"] >= blocks
         remove_traces()
         row(f"beside {loop_count} busy loops",
-            f"{'complete' if is_whole else 'INCOMPLETE'} | {longest:.1f} ms | {peak / blocks:.1f} bytes a block")
+            f"{'complete' if is_whole else 'INCOMPLETE'} | {gap:.1f} ms | {wait:.1f} ms | "
+            f"{peak / blocks:.1f} bytes a block")
 
 
 def show_minute(runs: int) -> None:

@@ -2,8 +2,8 @@
  * Synthetic loads on the heap. Each says "ready", waits for a line, works, says "done", and waits for another line.
  *
  *   heap churn THREADS PAIRS DEPTH BRANCHINGS   each thread replaces random blocks, from 4^BRANCHINGS stacks
- *   heap hoard BLOCKS                           keeps them all; "done" is followed by the longest wait
- *   heap pace                                   two threads that nap; "done" follows a line, with their longest gaps
+ *   heap hoard BLOCKS                           keeps them all; "done" is followed by the longest gap and the longest
+ * wait heap pace                                   two threads that nap; "done" follows a line, with their longest gaps
  *
  * With HEAP_LIBRARY and HEAP_TRACE set, it records itself through the C API.
  */
@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <time.h>
 
 #define OWN_FRAME __attribute__((noinline))
@@ -96,34 +97,47 @@ static void run_churn(void)
         pthread_join(threads[i], NULL);
 }
 
-/* Keeps the longest time between two calls, in milliseconds. */
-static void note_gap(double *before, double *longest)
+/* In milliseconds. A wait is a gap in which the thread slept. Other gaps are the scheduler's, or a hypervisor's. */
+struct gaps {
+    double before, longest, longest_wait;
+    long sleeps;
+};
+
+static void note_gap(struct gaps *gaps)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    double ms = (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-    *longest = *before > 0 && ms - *before > *longest ? ms - *before : *longest;
-    *before = ms;
+    enum { OF_THREAD = 1 };
+    struct rusage usage;
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    getrusage(OF_THREAD, &usage);
+    double now = (double)time.tv_sec * 1e3 + (double)time.tv_nsec / 1e6;
+    double gap = gaps->before > 0 ? now - gaps->before : 0;
+    if (gap > gaps->longest)
+        gaps->longest = gap;
+    if (gap > gaps->longest_wait && usage.ru_nvcsw != gaps->sleeps)
+        gaps->longest_wait = gap;
+    gaps->before = now;
+    gaps->sleeps = usage.ru_nvcsw;
 }
 
 static void run_hoard(long count)
 {
     static void *volatile latest;
-    double before = 0, longest = 0;
+    struct gaps gaps = {0};
     for (long i = 0; i < count; i++) {
         void **block = malloc(16 + (size_t)i % 4 * 8);
         *block = latest;
         latest = block;
-        if (i % 256 == 0)
-            note_gap(&before, &longest);
+        if (i % 4096 == 0)
+            note_gap(&gaps);
     }
-    printf("done %f\n", longest);
+    printf("done %f %f\n", gaps.longest, gaps.longest_wait);
     await_line();
 }
 
-static void *pace(void *longest_ms)
+static void *pace(void *gaps)
 {
-    for (double before = 0; !is_over; note_gap(&before, longest_ms))
+    for (; !is_over; note_gap(gaps))
         nanosleep(&(struct timespec){0, 50000}, NULL);
     return NULL;
 }
@@ -131,14 +145,14 @@ static void *pace(void *longest_ms)
 static void run_pace(void)
 {
     pthread_t threads[2];
-    double longest[2] = {0};
-    pthread_create(&threads[0], NULL, pace, &longest[0]);
-    pthread_create(&threads[1], NULL, pace, &longest[1]);
+    struct gaps gaps[2] = {0};
+    pthread_create(&threads[0], NULL, pace, &gaps[0]);
+    pthread_create(&threads[1], NULL, pace, &gaps[1]);
     await_line();
     is_over = 1;
     pthread_join(threads[0], NULL);
     pthread_join(threads[1], NULL);
-    printf("done %f %f\n", longest[0], longest[1]);
+    printf("done %f %f\n", gaps[0].longest, gaps[1].longest);
 }
 
 int main(int argc, char **argv)
