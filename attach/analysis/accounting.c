@@ -60,8 +60,10 @@ void accounting_note_events(struct accounting *accounting)
 
 void accounting_note_earlier_level(struct accounting *accounting, struct heap_level level)
 {
+    int64_t small_bytes = MAX(accounting->earlier_peak.small_bytes, level.small_bytes);
     if (level.bytes > accounting->earlier_peak.bytes)
         accounting->earlier_peak = level;
+    accounting->earlier_peak.small_bytes = small_bytes;
 }
 
 void accounting_open_window(struct accounting *accounting, struct heap_level level)
@@ -100,14 +102,26 @@ static int64_t waste(const struct accounting *accounting, struct heap_level leve
     return MAX(MIN(bytes, small + small / SIZE_CLASS_SHARE + overhead_growth(accounting, level)), 0);
 }
 
-/* The most that the allocator can have to take from the system for this peak, given the peaks that it has served. */
-static int64_t most_needed(const struct accounting *accounting, struct heap_level peak)
+static int64_t earlier_growth(const struct accounting *accounting)
 {
-    int64_t earlier = MAX(heap_growth(accounting, accounting->earlier_peak), 0), now = heap_growth(accounting, peak);
+    return MAX(heap_growth(accounting, accounting->earlier_peak), 0);
+}
+
+/*
+ * The most that the allocator can have to take from the system for a peak of `now`, of which `small` is in small
+ * blocks, once it has served one of `earlier`.
+ */
+static int64_t most_needed_after(const struct accounting *accounting, int64_t earlier, int64_t now, int64_t small)
+{
     int64_t given_back = MAX(accounting->earlier_anonymous - accounting->start_anonymous, 0);
     int64_t beyond = MAX(now - earlier, 0);
-    int64_t repeated = waste(accounting, peak, MIN(now, earlier) / REPEATED_PEAK_SHARE);
-    return given_back + repeated + beyond + waste(accounting, peak, beyond);
+    return given_back + MIN(small, earlier) / REPEATED_PEAK_SHARE + beyond + MIN(small, beyond);
+}
+
+static int64_t most_needed(const struct accounting *accounting, struct heap_level peak)
+{
+    int64_t now = heap_growth(accounting, peak);
+    return most_needed_after(accounting, earlier_growth(accounting), now, waste(accounting, peak, now));
 }
 
 static void settle(struct accounting *accounting, struct accounting_step step)
@@ -159,9 +173,14 @@ static int64_t infer_kept(const struct accounting *accounting)
 {
     int64_t heap = accounting->pending.heap, kept = MAX(accounting->allocator - heap, 0);
     /* A large block is kept whole or not at all, so a small part of the peak can only be what small blocks left. */
+    int64_t small = accounting->most_in_small_blocks, earlier = earlier_growth(accounting);
     if (kept < (accounting->highest_bytes - heap) / 2)
-        kept = MIN(kept, 2 * accounting->most_in_small_blocks);
-    int64_t repeated = MIN(heap_growth(accounting, accounting->earlier_peak), accounting->highest_heap);
+        kept = MIN(kept, 2 * small);
+    /* The same holds for the part of the peak that is new, and small blocks that came before need little more. */
+    if (kept < (accounting->highest_bytes - MAX(heap, earlier)) / 2)
+        kept = MIN(kept,
+                   most_needed_after(accounting, waste(accounting, accounting->earlier_peak, earlier), small, small));
+    int64_t repeated = MIN(earlier, accounting->highest_heap);
     int64_t drift = MIN(repeated, SMALL_PEAK_BYTES) / SMALL_PEAK_SHARE;
     return MAX(kept, MIN(kept + drift, accounting->rise - heap));
 }

@@ -29,8 +29,8 @@ def own_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def record(spawn):
     """The traces of the manual's recipe, with these requests as the load."""
-    def record(*load, warm_up=("idle 0",), options=(), **environment):
-        service = ready(spawn(program(), env={**os.environ, **environment}))
+    def record(*load, warm_up=("idle 0",), options=(), source="growing_service.c", **environment):
+        service = ready(spawn(compile_target(source), env={**os.environ, **environment}))
         attach(service.pid, *options)
         order(service, *warm_up)
         heapattach("--mark", "warm", service.pid)
@@ -169,6 +169,29 @@ def test_a_large_block_that_was_given_back_hides_no_leak(kind, is_touched, first
 def test_an_untouched_buffer_among_small_blocks_from_one_stack_hides_no_leak(record, options):
     gate(record("beside-buffer 0", warm_up=["busy 2"], options=options), status=0)
     gate(record("beside-buffer 51200", warm_up=["busy 2"], options=options), status=4)
+
+
+@pytest.mark.parametrize("kind", ["profile", "summary", "raw"])
+@pytest.mark.parametrize("first_size", [1024 * MIB, 1], ids=["repeated", "new"])
+@pytest.mark.parametrize("leak, status", [(3 * MIB, 0), (30 * MIB, 4)])
+def test_an_untouched_buffer_adds_nothing_to_what_a_repeated_peak_may_keep(kind, first_size, leak, status):
+    recording = Recording()
+    for label, size, anonymous in ("warm", first_size, 48 * MIB), ("end", 1024 * MIB, 48 * MIB + leak):
+        blocks = [recording.allocate("request", 64 * 1024) for _ in range(640)] + [recording.allocate("buffer", size)]
+        recording.line(f"#R {anonymous:x}")
+        recording.tick()
+        for block in blocks:
+            recording.free(block)
+        recording.mark(label)
+    gate([recording.save(kind=kind)], status=status)
+
+
+@pytest.mark.parametrize("options", [[], ["--summary"], ["--raw"], ["--sample", "16k"]], ids=str)
+@pytest.mark.parametrize("first_mib", [1024, 0], ids=["repeated", "new"])
+def test_an_untouched_buffer_beside_repeated_requests_hides_no_leak(record, first_mib, options):
+    for mib, status in (0, 0), (20, 4):
+        gate(record(f"1024 {mib}", warm_up=[f"{first_mib} 0"], options=options, source="buffer_service.c"),
+             status=status)
 
 
 def test_growth_before_the_window_does_not_count(record):
