@@ -75,6 +75,17 @@ static inline int64_t in_small_blocks(int64_t bytes, int64_t count)
     return (int64_t)weight_in_small_blocks((struct weight){(uint64_t)bytes, (uint64_t)count});
 }
 
+/* Comes after the change to the live bytes. A mapping is no small block: no allocator keeps it once it is unmapped. */
+static void count_small_blocks(struct analysis *analysis, const struct site_change *change)
+{
+    if (analysis->trace->sites.items[change->site].is_mapping)
+        return;
+    int64_t small = analysis->small_bytes + in_small_blocks(change->bytes, change->allocations) -
+                    in_small_blocks(change->freed, change->frees);
+    /* A summary's line that mixes small and large blocks can add more than their frees take away, or less. */
+    analysis->small_bytes = MAX(MIN(small, whole_heap(analysis).bytes), 0);
+}
+
 static bool count_outside(struct analysis *analysis, struct tally *tally, const struct site_change *change)
 {
     if (change->missed && tally->is_selected)
@@ -82,17 +93,16 @@ static bool count_outside(struct analysis *analysis, struct tally *tally, const 
     if (analysis->phase == AFTER_WINDOW)
         return true;
     tally->live += change->bytes - change->freed;
-    if (tally->is_selected || !analysis->trace->sites.items[change->site].is_mapping) {
-        *(tally->is_selected ? &analysis->live : &analysis->filtered_live) += change->bytes - change->freed;
-        analysis->small_bytes +=
-            in_small_blocks(change->bytes, change->allocations) - in_small_blocks(change->freed, change->frees);
-    }
+    if (tally->is_selected)
+        analysis->live += change->bytes - change->freed;
+    else if (!analysis->trace->sites.items[change->site].is_mapping)
+        analysis->filtered_live += change->bytes - change->freed;
+    count_small_blocks(analysis, change);
     analysis->filtered_peak = MAX(analysis->filtered_peak, analysis->filtered_live);
     analysis->blocks += change->allocations - change->frees;
     analysis->has_unnoted_events = true;
     return (uint64_t)tally->live <= TRACE_MAX_BYTES && analysis->live <= TRACE_MAX_BYTES &&
-           analysis->filtered_live <= TRACE_MAX_BYTES && llabs(analysis->blocks) <= TRACE_MAX_TOTAL &&
-           llabs(analysis->small_bytes) <= TRACE_MAX_TOTAL;
+           analysis->filtered_live <= TRACE_MAX_BYTES && llabs(analysis->blocks) <= TRACE_MAX_TOTAL;
 }
 
 static inline void move_live(struct analysis *analysis, struct tally *tally, int64_t bytes)
@@ -111,7 +121,6 @@ static inline bool count_allocations(struct analysis *analysis, struct tally *ta
     struct size_class *sizes = &analysis->histograms.sizes[histogram_class((uint64_t)size)];
     move_live(analysis, tally, bytes);
     analysis->blocks += count;
-    analysis->small_bytes += in_small_blocks(bytes, count);
     tally->allocations += count;
     tally->bytes += bytes;
     sizes->allocations += count;
@@ -125,7 +134,6 @@ static inline bool count_frees(struct analysis *analysis, struct tally *tally, i
 {
     move_live(analysis, tally, -bytes);
     analysis->blocks -= count;
-    analysis->small_bytes -= in_small_blocks(bytes, count);
     tally->frees += count;
     tally->temporary += temporary;
     if (analysis->has_ages) {
@@ -152,9 +160,11 @@ static bool count_change(struct analysis *analysis, const struct site_change *ch
         return count_outside(analysis, tally, change);
     touch(analysis, tally, change->site);
     count_details(analysis, tally, change);
-    return count_allocations(analysis, tally, change->allocations, change->bytes, size) &&
-           count_frees(analysis, tally, change->frees, change->freed, change->temporary, change->birth) &&
-           analysis->live <= TRACE_MAX_BYTES;
+    if (!count_allocations(analysis, tally, change->allocations, change->bytes, size) ||
+        !count_frees(analysis, tally, change->frees, change->freed, change->temporary, change->birth))
+        return false;
+    count_small_blocks(analysis, change);
+    return analysis->live <= TRACE_MAX_BYTES;
 }
 
 static inline bool note_high(struct analysis *analysis)
@@ -221,6 +231,8 @@ size_t analysis_apply_events(void *context, const struct trace_event *events, si
             ok = apply_as_change(analysis, event);
         } else {
             touch(analysis, tally, block->site);
+            int64_t small = in_small_blocks(block->bytes, block->count);
+            analysis->small_bytes += event->flags ? -small : small;
             ok = event->flags ? count_frees(analysis, tally, block->count, block->bytes,
                                             event->flags & EVENT_TEMPORARY ? block->count : 0, event->birth)
                               : count_allocations(analysis, tally, block->count, block->bytes, block->size) &&

@@ -194,6 +194,39 @@ def test_an_untouched_buffer_beside_repeated_requests_hides_no_leak(record, firs
              status=status)
 
 
+def leak_beside_buffer(recording, allocate, free):
+    """Ends a recording with an unseen leak of 50 MiB, made while the lines hold a buffer that is never touched."""
+    for line in allocate, f"#R {58 * MIB:x}", free:
+        recording.line(line)
+        recording.tick()
+    return recording.save(kind="summary")
+
+
+def warm_summary():
+    """Its one stack is node 1, on thread 1."""
+    recording = Recording()
+    recording.allocate("serve", 64)
+    recording.line(f"#R {8 * MIB:x}")
+    recording.mark("warm")
+    return recording
+
+
+def test_mappings_that_are_unmapped_in_pieces_hide_no_leak():
+    recording = warm_summary()
+    for _ in range(200):
+        recording.line("#m 1 1 0 1 40000 0 0 3 22\n#m 1 1 0 0 0 0 3f000 3 22\n#m 1 1 0 0 0 1 1000 3 22")
+    trace = leak_beside_buffer(recording, "#m 1 1 0 1 40000000 0 0 3 22", "#m 1 1 2 0 0 1 40000000 3 22")
+    gate([trace], "--mmap", "--max-growth", "1M", status=4)
+
+
+def test_an_older_summary_line_that_mixes_sizes_counts_no_longer_than_its_blocks_live():
+    recording = warm_summary()
+    recording.line("#d 1 1 0 1000 4000000 0 0 0 0\n#d 1 1 0 0 0 1 3ff0000 0 0\n#d 1 1 0 0 0 fff 10000 0 0\n#b")
+    recording.tick()
+    gate([leak_beside_buffer(recording, "#d 1 1 0 1 40000000 0 0 0 0\n#b", "#d 1 1 2 0 0 1 40000000 0 0\n#b")],
+         status=4)
+
+
 def test_growth_before_the_window_does_not_count(record):
     gate(record("idle 0", warm_up=["mmap 8192", "pointer 8192", "lasting-child 8192"]), status=0)
 
