@@ -1,5 +1,6 @@
 #include "attach/analysis/caveats.h"
 
+#include "attach/analysis/pools.h"
 #include "attach/base/clock.h"
 #include "attach/base/units.h"
 
@@ -222,6 +223,15 @@ static bool has_old_enough_blocks(const struct result *result)
     return false;
 }
 
+static void add_pools(caveat_list *caveats, const struct result *result, const char *path)
+{
+    pool_notes notes = {0};
+    pools_describe(result, &notes);
+    for (size_t i = 0; i < notes.count; i++)
+        add(caveats, path, CAVEAT_NOTE, notes.items[i]);
+    free(notes.items);
+}
+
 void caveats_collect(caveat_list *caveats, const struct result *result, bool name_traces)
 {
     const char *path = name_traces && result->recordings.count == 1 ? result->recordings.items[0].path : NULL;
@@ -247,6 +257,7 @@ void caveats_collect(caveat_list *caveats, const struct result *result, bool nam
         add(caveats, path, CAVEAT_NOTE,
             xasprintf("figures are estimates from one sample per %s; errors hold 19 times out of 20",
                       units_size(result->sample_interval).text));
+    add_pools(caveats, result, path);
 }
 
 bool caveats_are_grave(const struct result *result)

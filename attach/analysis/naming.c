@@ -7,17 +7,20 @@
 #include <string.h>
 
 struct function_name {
-    char *text;
+    char *text, *plain;
     uint64_t key;
 };
 
 enum role { ROLE_UNTRIED, ROLE_OWN, ROLE_RUNTIME, ROLE_CUT };
 
-/* Patterns for short names. */
+/* Patterns for plain names. */
 static const char *const wrapper_functions[] = {
     "_start",
     "operator new*",
     "std::*",
+    "mongo::mongo*alloc",
+    "mongoMalloc",
+    "mongoRealloc",
     "__gnu_cxx::*",
     "boost::container::*allocat*",
     "absl::*container_internal::*",
@@ -31,10 +34,19 @@ static const char *const wrapper_functions[] = {
     "<hashbrown::*",
     "<? as alloc::*",
     "<str as alloc::*",
+    "<[iuf][0-9]* as alloc::*", /* v0 mangling names the type. */
+    "<[iu]size as alloc::*",
     "__rust_*alloc*",
     "__rdl_*",
     "__rg_*",
     "__rustc::*",
+    "__rustc[[]*]::*", /* With the crate's hash, as other demanglers leave it. */
+    "_R*7___rustc*",
+    "<* as core::alloc::*>::*",
+    "<* as core[[]*]::alloc::*>::*",
+    "jemallocator::*",
+    "tikv_jemallocator::*",
+    "mimalloc::*",
     /* C */
     "[xz]malloc*",
     "[xz]calloc*",
@@ -44,6 +56,7 @@ static const char *const wrapper_functions[] = {
     "xstrndup",
     "xmemdup",
     "ztry*alloc*",
+    "valkey_*alloc*",
     "strdup",
     "strndup",
     "__strdup",
@@ -52,6 +65,7 @@ static const char *const wrapper_functions[] = {
     "g_try_malloc*",
     "g_realloc*",
     "g_slice_alloc*",
+    "g_slice_copy",
     "g_strdup*",
     "g_strndup",
     "g_memdup*",
@@ -70,25 +84,30 @@ static const char *const wrapper_functions[] = {
     "*PyObject_Calloc",
     "*PyObject_Realloc",
     "ruby_x*alloc*",
+    /* A thread's stack, where libc is linked statically. */
+    "allocate_stack",
+    "pthread_create",
     /* Qt */
     "QArrayData::*allocate*",
     "QTypedArrayData*::allocate",
     "QListData::detach*",
     "QListData::realloc*",
 };
-static const char *const wrapper_files[] = {"*/include/c++/*", "/rustc/*", "*/rustc-*/library/*", "*/libstdc++-v3/*"};
+static const char *const wrapper_files[] = {
+    "*/include/c++/*",        "/rustc/*", "*/rustc-*/library/*", "*/libstdc++-v3/*", "*jemallocator-*/src/lib.rs",
+    "*/mimalloc-*/src/lib.rs"};
 static const char *const runtime_modules[] = {"*/libstdc++.so*",   "*/libc++.so*", "*/libc.so*", "*/libc-2.*.so",
                                               "*/libpthread[.-]*", "*/libdl[.-]*", "*/ld-linux*"};
 
-static bool matches(const char *text, const char *const *patterns, size_t count)
+bool name_matches(const char *text, const char *const *patterns, size_t count)
 {
-    for (size_t i = 0; text && i < count; i++)
+    for (size_t i = 0; text && i < count && patterns[i]; i++)
         if (fnmatch(patterns[i], text, 0) == 0)
             return true;
     return false;
 }
 
-#define MATCHES(text, patterns) matches(text, patterns, LENGTH_OF(patterns))
+#define MATCHES(text, patterns) name_matches(text, patterns, LENGTH_OF(patterns))
 
 /* The length of "operator<<" and its like, whose signs are not brackets; or 0. */
 static size_t operator_length(const char *name, const char *at)
@@ -157,7 +176,7 @@ char *name_shorten(const char *function)
 }
 
 /* Leaves out what compilers add to a name: ".isra.0", " [clone .cold]", and Rust's "::h" with a hash. */
-static uint64_t stable_key(const char *function)
+static char *without_suffixes(const char *function)
 {
     static const char *const marks[] = {" [clone ", ".isra", ".constprop", ".part", ".cold", ".lto_priv", ".llvm."};
     char *name = xstrdup(function), *mark;
@@ -167,9 +186,13 @@ static uint64_t stable_key(const char *function)
     mark = strrchr(name, ':');
     if (mark && mark[1] == 'h' && strspn(mark + 2, "0123456789abcdef") == 16)
         *mark = '\0';
-    uint64_t key = key_of_text(name);
-    free(name);
-    return key;
+    return name;
+}
+
+/* glibc's debug information has the name of one version of the function. */
+static const char *public_name(const char *function)
+{
+    return strcmp(function, "__pthread_create_2_1") == 0 ? "pthread_create" : function;
 }
 
 static const struct function_name *function_name(struct naming *naming, uint32_t string)
@@ -179,8 +202,9 @@ static const struct function_name *function_name(struct naming *naming, uint32_t
     struct function_name *name = &naming->functions.items[string];
     if (!name->text) {
         const char *function = catalog_string(naming->catalog, string);
-        name->text = naming->fold ? name_shorten(function) : xstrdup(function);
-        name->key = stable_key(name->text);
+        name->text = naming->fold ? name_shorten(public_name(function)) : xstrdup(function);
+        name->plain = without_suffixes(name->text);
+        name->key = key_of_text(name->plain);
     }
     return name;
 }
@@ -188,6 +212,11 @@ static const struct function_name *function_name(struct naming *naming, uint32_t
 const char *naming_function(struct naming *naming, const struct trace_frame *frame)
 {
     return frame->function ? function_name(naming, frame->function)->text : NULL;
+}
+
+const char *naming_plain_function(struct naming *naming, const struct trace_frame *frame)
+{
+    return frame->function ? function_name(naming, frame->function)->plain : NULL;
 }
 
 char *naming_describe(struct naming *naming, const struct trace_frame *frame)
@@ -214,7 +243,8 @@ static enum role role_of(struct naming *naming, uint32_t number)
     if (*role != ROLE_UNTRIED)
         return *role;
     const struct trace_frame *frame = &naming->catalog->frames.items[number];
-    const char *function = naming_function(naming, frame), *module = catalog_string(naming->catalog, frame->module);
+    const char *function = naming_plain_function(naming, frame);
+    const char *module = catalog_string(naming->catalog, frame->module);
     bool is_runtime = MATCHES(function, wrapper_functions) || MATCHES(module, runtime_modules) ||
                       MATCHES(catalog_string(naming->catalog, frame->file), wrapper_files);
     bool is_cut = function && strcmp(function, STACK_CUT_NAME) == 0;
@@ -255,8 +285,10 @@ const struct trace_frame *naming_own_frame(struct naming *naming, uint32_t stack
 
 void naming_deinit(struct naming *naming)
 {
-    for (size_t i = 0; i < naming->functions.count; i++)
+    for (size_t i = 0; i < naming->functions.count; i++) {
         free(naming->functions.items[i].text);
+        free(naming->functions.items[i].plain);
+    }
     free(naming->functions.items);
     free(naming->roles.items);
     free(naming->frames.items);

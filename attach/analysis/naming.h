@@ -27,11 +27,17 @@ const struct trace_frame *naming_own_frame(struct naming *naming, uint32_t stack
 /* NULL when the frame has no function. */
 const char *naming_function(struct naming *naming, const struct trace_frame *frame);
 
+/* The same without what compilers add, such as ".part.0". */
+const char *naming_plain_function(struct naming *naming, const struct trace_frame *frame);
+
 /* The function, or else MODULE+0xOFFSET, or MODULE@0xADDRESS where the offset is unknown. The caller frees it. */
 char *naming_describe(struct naming *naming, const struct trace_frame *frame);
 
 /* Equal for the same function in any build, and for frames without one in modules of the same file name. */
 uint64_t naming_key(struct naming *naming, const struct trace_frame *frame);
+
+/* Whether any of the shell patterns fits. They end after `count`, or at a NULL. No pattern fits a NULL text. */
+bool name_matches(const char *text, const char *const *patterns, size_t count);
 
 /* Without template arguments, parameters and return type. The caller frees it. */
 char *name_shorten(const char *function);

@@ -196,7 +196,10 @@ static void print_row(const struct view *view, const struct rows *rows, const st
     print_headline(view, rows, row);
     if (rows->grouping == GROUP_BY_STACK) {
         uint32_t protection = row->entry->protection, flags = row->entry->map_flags;
-        if (flags)
+        /* glibc maps a thread's stack with no access and opens it afterwards, so its protection would mislead. */
+        if (flags & MAP_STACK)
+            terminal_print(view, STYLE_DIM, " [stack]");
+        else if (flags)
             terminal_print(view, STYLE_DIM, " [%c%c%c %s %s]", protection & PROT_READ ? 'r' : '-',
                            protection & PROT_WRITE ? 'w' : '-', protection & PROT_EXEC ? 'x' : '-',
                            flags & MAP_SHARED ? "shared" : "private", flags & MAP_ANONYMOUS ? "anonymous" : "file");
