@@ -97,12 +97,40 @@ static int rebuild_from_memory(const struct process *process, uint64_t address)
     return file;
 }
 
+/* Whether the mapping holds some of a segment, from the place in a file that the loader would have mapped there. */
+static bool holds_segment(const struct mapping *mapping, const Elf64_Phdr *segment, uint64_t bias)
+{
+    uint64_t start = bias + segment->p_vaddr;
+    return segment->p_type == PT_LOAD && mapping->inode && !mapping->shared && mapping->end > start &&
+           mapping->start < start + segment->p_filesz && mapping->start - mapping->offset == start - segment->p_offset;
+}
+
+const struct mapping *maps_find_object_file(const struct maps *maps, const struct process *process, uint64_t address)
+{
+    const struct mapping *first = maps_find(maps, address), *found = NULL;
+    struct mapped_object object;
+    struct program_headers headers;
+    if (!first || !object_read_headers(process, address, &headers) || !object_init(&object, process, address))
+        return NULL;
+    /* The last one counts, which holds data: a copy of the code may be in a file too, such as one on hugetlbfs. */
+    const struct mapping *end = maps->mappings.items + maps->mappings.count;
+    for (const struct mapping *mapping = first; mapping < end && mapping->start < object.end; mapping++)
+        for (size_t i = 0; i < headers.count; i++)
+            if (holds_segment(mapping, &headers.items[i], object.bias))
+                found = mapping;
+    /* The loader may still be splitting the later mappings, and map_files needs exact bounds. */
+    return found && maps_have_same_file(first, found) ? first : found;
+}
+
 int maps_open_file(const struct maps *maps, const struct process *process, uint64_t address)
 {
-    const struct mapping *mapping = maps_find(maps, address);
+    const struct mapping *of_object = maps_find_object_file(maps, process, address);
+    const struct mapping *mapping = of_object ? of_object : maps_find(maps, address);
     if (!mapping)
         return -1;
     int file = mapping->inode ? open_on_disk(process, mapping) : -1;
+    if (file < 0 && of_object)
+        return rebuild_from_memory(process, address);
     const struct mapping *header = file < 0 ? maps_find_header(maps, mapping) : NULL;
     return header ? rebuild_from_memory(process, header->start) : file;
 }

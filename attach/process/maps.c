@@ -86,6 +86,11 @@ const struct mapping *maps_find_memfd(const struct maps *maps, const char *name)
     return NULL;
 }
 
+bool maps_have_same_file(const struct mapping *one, const struct mapping *other)
+{
+    return one->inode && one->inode == other->inode && one->device == other->device;
+}
+
 const struct mapping *maps_find_header(const struct maps *maps, const struct mapping *mapping)
 {
     if (!mapping->inode)
@@ -94,7 +99,7 @@ const struct mapping *maps_find_header(const struct maps *maps, const struct map
     const struct mapping *header = NULL;
     for (size_t i = (size_t)(mapping - maps->mappings.items) + 1; i-- > 0;) {
         const struct mapping *other = &maps->mappings.items[i];
-        bool is_first_page = other->inode == mapping->inode && other->device == mapping->device && !other->offset;
+        bool is_first_page = maps_have_same_file(other, mapping) && !other->offset;
         if (header &&
             !(is_first_page && other->end == header->start && other->end - other->start <= (uint64_t)getpagesize()))
             break;

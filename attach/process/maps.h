@@ -27,12 +27,21 @@ const struct mapping *maps_find_memfd(const struct maps *maps, const char *name)
 
 bool maps_is_memfd(const struct mapping *mapping, const char *name);
 
+bool maps_have_same_file(const struct mapping *one, const struct mapping *other);
+
 /* The mapping with the ELF header of the object that `mapping` is part of. */
 const struct mapping *maps_find_header(const struct maps *maps, const struct mapping *mapping);
 
 /*
- * Opens the file that the kernel says is mapped at the address, never another that has taken its name. For the vdso,
- * and for a deleted file that we lack the privilege to open, the result is a memfd with the object's loaded segments,
- * which hold its build id, dynamic symbols and unwind tables. Returns -1 on failure.
+ * A mapping of the file that an object was loaded from, given the address of its ELF header. That need not be the
+ * mapping at the address: a program may swap its code, and the header with it, for a copy in huge pages.
+ */
+const struct mapping *maps_find_object_file(const struct maps *maps, const struct process *process, uint64_t address);
+
+/*
+ * Opens the file of the object that starts at the address, or else the file at the address. It is one that the kernel
+ * says is mapped, never another that has taken its name. For the vdso, and for a deleted file that we lack the
+ * privilege to open, the result is a memfd with the object's loaded segments, which hold its build id, dynamic symbols
+ * and unwind tables. Returns -1 on failure.
  */
 int maps_open_file(const struct maps *maps, const struct process *process, uint64_t address);

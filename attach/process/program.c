@@ -26,6 +26,54 @@ static enum module_role find_role(const struct mapped_object *object)
     return object->has_interpreter || object_find_address(object, "poll") ? ROLE_HOLDS_ALLOCATOR : ROLE_ALLOCATOR;
 }
 
+/* Finds the module whose code is where the loader mapped it. `covered` is the end of the module before. */
+static bool find_mapped_module(const struct program *program, const struct mapping *code, uint64_t covered,
+                               struct program_module *module)
+{
+    const struct mapping *header = maps_find_header(&program->maps, code);
+    if (!header || header->start < covered || !object_init(&module->object, program->process, header->start))
+        return false;
+    const struct mapping *file = maps_find_object_file(&program->maps, program->process, header->start);
+    module->path = (file ? file : code)->path;
+    return true;
+}
+
+/* A header is part of a copy, which has no file or a nameless one, or its file is mapped again for the data. */
+static bool may_be_header(const struct maps *maps, const struct mapping *mapping)
+{
+    if (mapping->offset || !(mapping->protection & PROT_READ))
+        return false;
+    if (!mapping->inode || mapping->deleted)
+        return true;
+    for (const struct mapping *later = mapping + 1; later < maps->mappings.items + maps->mappings.count; later++)
+        if (maps_have_same_file(mapping, later))
+            return true;
+    return false;
+}
+
+/* Finds the module whose code has been swapped for a copy. Its header starts the copy, or the constants before that. */
+static bool find_copied_module(const struct program *program, const struct mapping *code, uint64_t covered,
+                               struct program_module *module)
+{
+    const struct maps *maps = &program->maps;
+    struct mapped_object *object = &module->object;
+    for (size_t i = (size_t)(code - maps->mappings.items) + 1; i-- > 0;) {
+        const struct mapping *header = &maps->mappings.items[i];
+        if (header->start < covered ||
+            (header != code && (header->shared || header->protection & (PROT_WRITE | PROT_EXEC))))
+            break;
+        if (!may_be_header(maps, header) || !object_init(object, program->process, header->start))
+            continue;
+        /* A copy that lies anywhere else is no module, and is not followed by the object's data. */
+        const struct mapping *file = maps_find_object_file(maps, program->process, header->start);
+        if (!file || !object_contains(object, code->start) || (object->dynamic && !object->symbols))
+            break;
+        module->path = file->path;
+        return true;
+    }
+    return false;
+}
+
 /* Starts from code, so that data files and devices are never read. */
 static void find_modules(struct program *program)
 {
@@ -35,9 +83,9 @@ static void find_modules(struct program *program)
         const struct mapping *code = &maps->mappings.items[i];
         if (!(code->protection & PROT_EXEC) || code->start < covered)
             continue;
-        const struct mapping *header = maps_find_header(maps, code);
-        struct program_module module = {.path = code->path};
-        if (!header || header->start < covered || !object_init(&module.object, program->process, header->start))
+        struct program_module module;
+        if (!find_mapped_module(program, code, covered, &module) &&
+            !find_copied_module(program, code, covered, &module))
             continue;
         module.role = find_role(&module.object);
         covered = module.object.end;

@@ -131,6 +131,57 @@ def test_a_raw_trace_says_that_its_program_was_rebuilt(spawn):
     assert f"names are missing in {program}: its file is missing, or is of another build" in functions_of(100)[1]
 
 
+LAYOUTS = {"separate": ["-Wl,-z,separate-code"], "joined": ["-Wl,-z,noseparate-code"], "gold": ["-fuse-ld=gold"]}
+KINDS = {"pie": ["-pie", "-fPIE"], "fixed": ["-no-pie"], "library": ["-shared", "-fPIC"]}
+
+
+def start_copier(spawn, kind, layout, segments, memory, *flags):
+    """Returns a process that has swapped segments of one of its modules for copies, and that module's file."""
+    module = compile_target("symbols/copier.c", *KINDS[kind], *LAYOUTS[layout], *flags)
+    # The library has main too, so this program is nothing but the code that calls that.
+    program = module
+    if kind == "library":
+        program = "./program"
+        run("gcc", module, "-o", program)
+    process = spawn(program, segments, memory)
+    process.expect("ready")
+    return process, module
+
+
+def record_leak(process, *options):
+    heapattach(*options, "-o", "trace", process.pid)
+    finish(process, "")
+    return functions_of(100)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("layout, segments, memory", [
+    ("joined", "code", "anonymous"), ("gold", "code", "anonymous"), ("joined", "code", "memfd"),
+    ("separate", "code", "anonymous"), ("separate", "constant", "anonymous"), ("separate", "constant", "memfd")])
+def test_code_that_was_swapped_for_a_copy_has_names(spawn, kind, layout, segments, memory):
+    process, _ = start_copier(spawn, kind, layout, segments, memory)
+    assert record_leak(process) == (["leak", "main"], "")
+
+
+def test_a_raw_trace_has_the_file_of_copied_code(spawn):
+    process, _ = start_copier(spawn, "library", "joined", "code", "memfd")
+    assert record_leak(process, "--raw") == (["leak", "main"], "")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_module_that_no_longer_maps_its_file_is_warned_of(spawn, kind):
+    process, module = start_copier(spawn, kind, "joined", "all", "anonymous")
+    functions, warnings = record_leak(process)
+    assert functions == [None, None] and f"names are missing in {module}: its file is missing" in warnings
+
+
+@pytest.mark.parametrize("memory", ["anonymous", "memfd"])
+@pytest.mark.parametrize("layout, segments", [("joined", "code"), ("separate", "code"), ("separate", "constant")])
+def test_the_file_of_copied_code_is_searched_for_allocators(spawn, layout, segments, memory):
+    process, _ = start_copier(spawn, "pie", layout, segments, memory, "-DHIDDEN_ALLOCATOR")
+    assert "jemalloc linked in statically" in heapattach("--dry-run", process.pid).stdout
+
+
 def test_a_missing_module_is_warned_of_after_the_vdso():
     Path("trace").write_text("v 10400 3\nm f linux-vdso.so.1 1000 0 1000\nm 8 /gone.so 2000 0 1000\n"
                              "t 1100 0\nt 2100 1\n+ 64 2 5000\n")

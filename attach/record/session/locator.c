@@ -57,12 +57,26 @@ static bool move_to_end(struct locator *locator, const struct module *module)
     return false;
 }
 
+static void correct_path(const struct locator *locator, const struct mapping *first, struct module *module)
+{
+    const struct mapping *file =
+        first ? maps_find_object_file(&locator->maps, locator->process, module->layout.start) : NULL;
+    const struct mapping *mapping = file ? file : first;
+    /* The vDSO keeps the loader's name for it, by which heaptrack knows that there is no file. */
+    if (mapping && mapping->path[0] == '/') {
+        strlcpy(module->path, mapping->path, sizeof module->path);
+    } else if (module->is_executable && !module->path[0]) {
+        /* The loader has no name for the program, and the warning that its file is missing needs one. */
+        char *path = process_executable_path(locator->process);
+        strlcpy(module->path, path, sizeof module->path);
+        free(path);
+    }
+}
+
 void locator_add(struct locator *locator, struct module *module)
 {
     const struct mapping *mapping = find_mapping(locator, module->layout.start);
-    /* The vDSO keeps the loader's name for it, by which heaptrack knows that there is no file. */
-    if (mapping && mapping->path[0] == '/')
-        strlcpy(module->path, mapping->path, sizeof module->path);
+    correct_path(locator, mapping, module);
     if (!locator->symbols || move_to_end(locator, module))
         return;
 
