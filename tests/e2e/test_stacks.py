@@ -51,9 +51,10 @@ def compare_with_libunwind(spawn, *command, options=()):
     (lambda: (target("stacks.c"), "chains"), 3000),
     (lambda: (target("stacks.c", compiler="clang"), "chains"), 3000),
     (lambda: (target("stacks.c"), "libc"), 100),
+    (lambda: (target("stacks.c"), "bx"), 4),
     (lambda: (target("library_user.cpp", "-g0"),), 40),
     (lambda: (sys.executable, "-uc", PYTHON), 1000),
-], ids=["gcc_chains", "clang_chains", "libc", "libstdc++", "python"])
+], ids=["gcc_chains", "clang_chains", "libc", "bx", "libstdc++", "python"])
 def test_stacks_are_whole_and_equal_libunwinds(spawn, command, least):
     stacks = compare_with_libunwind(spawn, *command())
     assert len(set(stacks)) >= least
@@ -92,6 +93,21 @@ def test_a_stack_that_continues_on_another(spawn):
 def test_generated_code_with_a_junk_frame_pointer(spawn):
     report = record(start(spawn, target("stacks.c"), "generated"))
     assert sum_at(report, "allocate", "allocations", "temporary") == (1002, 1002)
+
+
+@pytest.mark.parametrize("options", [(), ("--sample=1",)], ids=["all", "sampled"])
+def test_a_frame_that_is_based_on_bx_calls_a_hook(spawn, options):
+    process = start(spawn, target("stacks.c"), "bx")
+    with recording(process, *options):
+        work(process)
+    stacks = [[frame["function"] for frame in stack["frames"]] for stack in report_json(TRACE)["stacks"]]
+    assert len(stacks) >= 3 and all("main" in stack for stack in stacks)
+
+
+def test_a_stack_is_cut_where_bx_is_unknown_or_junk(spawn):
+    record(start(spawn, target("stacks.c"), "lost_bx"), "--raw")
+    stacks = [event.stack for event in raw_events() if event.stack]
+    assert [(len(stack), stack[-1]) for stack in stacks] == [(4, CUT)] + [(3, CUT)] * 7
 
 
 def start_lockless(spawn, mode, **options):

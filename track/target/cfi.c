@@ -2,6 +2,7 @@
 
 #include "track/base/dwarf_cursor.h"
 #include "track/base/system.h"
+#include "track/target/bx.h"
 
 /* dwarf.h has these too, but the library is built with glibc's headers alone. */
 enum instruction {
@@ -40,14 +41,12 @@ enum { OP_DEREF = 0x06, OP_BREG0 = 0x70, MAX_REMEMBERED_ROWS = 4 };
 /* Stand-ins for the CFA's register. */
 enum { CFA_STORED_NEAR_FP = 1000, CFA_UNKNOWN };
 
-struct place {
-    enum { UNCHANGED, AT_CFA, AT_FP, UNDEFINED, ELSEWHERE } kind;
-    uint64_t offset;
-};
+/* The registers whose places are followed. All others share the last. */
+enum column { COLUMN_FP, COLUMN_BX, COLUMN_RETURN_ADDRESS, COLUMN_OTHER, COLUMN_COUNT };
 
 struct cfi_row {
     uint64_t cfa_register, cfa_offset;
-    struct place fp, return_address;
+    struct register_place places[COLUMN_COUNT];
 };
 
 /* What a CIE and an FDE say together of one function. */
@@ -146,12 +145,18 @@ static bool describe(const struct module_layout *module, uintptr_t address, stru
     return !fde.failed && !description->common_instructions.failed && address - description->start < description->size;
 }
 
-static void set_place(struct cfi_row *row, uint64_t dwarf_register, struct place place)
+static enum column column_of(uint64_t dwarf_register)
 {
-    if (dwarf_register == DWARF_FP)
-        row->fp = place;
-    else if (dwarf_register == DWARF_RETURN_ADDRESS)
-        row->return_address = place;
+    switch (dwarf_register) {
+    case DWARF_FP:
+        return COLUMN_FP;
+    case DWARF_BX:
+        return COLUMN_BX;
+    case DWARF_RETURN_ADDRESS:
+        return COLUMN_RETURN_ADDRESS;
+    default:
+        return COLUMN_OTHER;
+    }
 }
 
 /* The only expressions that compilers put around a call: fp plus an offset, dereferenced or not. */
@@ -169,27 +174,27 @@ static bool read_fp_expression(struct cursor *code, bool dereferenced, uint64_t 
 static void apply_to_register(struct cursor *code, uint64_t instruction, uint64_t dwarf_register,
                               const struct description *description, const struct cfi_row *initial, struct cfi_row *row)
 {
-    struct place place = {ELSEWHERE, 0};
+    struct register_place place = {PLACE_UNKNOWN, 0};
     switch (instruction) {
     case CFA_OFFSET:
     case CFA_OFFSET_EXTENDED:
     case CFA_OFFSET_EXTENDED_SF:
-        place.kind = AT_CFA;
+        place.kind = PLACE_AT_CFA;
         place.offset = cursor_leb(code, instruction == CFA_OFFSET_EXTENDED_SF) * description->data_alignment;
         break;
     case CFA_RESTORE:
     case CFA_RESTORE_EXTENDED:
-        place = dwarf_register == DWARF_FP ? initial->fp : initial->return_address;
+        place = initial->places[column_of(dwarf_register)];
         break;
     case CFA_UNDEFINED:
-        place.kind = UNDEFINED;
+        place.kind = PLACE_UNDEFINED;
         break;
     case CFA_SAME_VALUE:
-        place.kind = UNCHANGED;
+        place.kind = PLACE_UNCHANGED;
         break;
     case CFA_EXPRESSION:
         if (read_fp_expression(code, false, &place.offset))
-            place.kind = AT_FP;
+            place.kind = PLACE_AT_FP;
         break;
     case CFA_VAL_EXPRESSION:
         cursor_take(code, cursor_uleb(code));
@@ -202,7 +207,7 @@ static void apply_to_register(struct cursor *code, uint64_t instruction, uint64_
     default:
         code->failed = true;
     }
-    set_place(row, dwarf_register, place);
+    row->places[column_of(dwarf_register)] = place;
 }
 
 /* Runs instructions until they have described the address. */
@@ -276,17 +281,36 @@ static unwind_rule pack(enum rule_kind kind, uint64_t offset, uint64_t saved_fp)
 
 static unwind_rule reduce(const struct cfi_row *row)
 {
-    if (row->return_address.kind == UNDEFINED)
+    const struct register_place fp = row->places[COLUMN_FP], return_address = row->places[COLUMN_RETURN_ADDRESS];
+    if (return_address.kind == PLACE_UNDEFINED)
         return RULE_OUTERMOST;
-    if (row->return_address.kind != AT_CFA || -row->return_address.offset != RETURN_ADDRESS_DISTANCE)
+    if (return_address.kind != PLACE_AT_CFA || -return_address.offset != RETURN_ADDRESS_DISTANCE ||
+        fp.kind == PLACE_UNKNOWN)
         return RULE_UNSUPPORTED;
-    if (row->cfa_register == CFA_STORED_NEAR_FP && row->fp.kind == AT_FP && row->fp.offset == 0)
-        return pack(RULE_REALIGNED, -row->cfa_offset, 0);
-    if (row->fp.kind == AT_FP || row->fp.kind == ELSEWHERE)
+    if (fp.kind == PLACE_AT_FP) {
+        if (fp.offset == 0 && row->cfa_register == CFA_STORED_NEAR_FP)
+            return pack(RULE_REALIGNED, -row->cfa_offset, 0);
+        if (fp.offset == 0 && row->cfa_register == DWARF_BX)
+            return pack(RULE_FROM_BX_WITH_FP, row->cfa_offset, 0);
         return RULE_UNSUPPORTED;
-    if (row->cfa_register != DWARF_SP && row->cfa_register != DWARF_FP)
+    }
+    switch (row->cfa_register) {
+    case DWARF_SP:
+        return pack(RULE_FROM_SP, row->cfa_offset, -fp.offset);
+    case DWARF_FP:
+        return pack(RULE_FROM_FP, row->cfa_offset, -fp.offset);
+    case DWARF_BX:
+        return pack(RULE_FROM_BX, row->cfa_offset, -fp.offset);
+    default:
         return RULE_UNSUPPORTED;
-    return pack(row->cfa_register == DWARF_SP ? RULE_FROM_SP : RULE_FROM_FP, row->cfa_offset, -row->fp.offset);
+    }
+}
+
+static bool find_row(const struct description *description, uintptr_t address, struct cfi_row *row)
+{
+    *row = (struct cfi_row){.cfa_register = CFA_UNKNOWN};
+    return run(description->common_instructions, description, address, row) &&
+           run(description->instructions, description, address, row);
 }
 
 unwind_rule cfi_find_rule(const struct module_layout *module, uintptr_t address)
@@ -296,9 +320,17 @@ unwind_rule cfi_find_rule(const struct module_layout *module, uintptr_t address)
         return GUESSED_RULE;
     if (description.is_signal_frame)
         return RULE_SIGNAL;
-    struct cfi_row row = {.cfa_register = CFA_UNKNOWN};
-    if (!run(description.common_instructions, &description, address, &row) ||
-        !run(description.instructions, &description, address, &row))
-        return RULE_UNSUPPORTED;
-    return reduce(&row);
+    struct cfi_row row;
+    return find_row(&description, address, &row) ? reduce(&row) : RULE_UNSUPPORTED;
+}
+
+struct register_place cfi_find_bx(const struct module_layout *module, uintptr_t address)
+{
+    struct description description = {0};
+    struct cfi_row row;
+    /* glibc's _dl_tlsdesc_dynamic bases its frame on bx, and does not say where it has put the caller's. */
+    if (!describe(module, address, &description) || !find_row(&description, address, &row) ||
+        (row.cfa_register == DWARF_BX && row.places[COLUMN_BX].kind == PLACE_UNCHANGED))
+        return (struct register_place){PLACE_UNKNOWN, 0};
+    return row.places[COLUMN_BX];
 }

@@ -26,5 +26,14 @@ ALWAYS_INLINE unwind_rule rule_cache_find(uintptr_t ip)
 
 unwind_rule rule_cache_learn(uintptr_t ip, module_finder *find_module);
 
+ALWAYS_INLINE unwind_rule rule_cache_find_or_learn(uintptr_t ip, module_finder *find_module)
+{
+    unwind_rule rule = rule_cache_find(ip);
+    return rule ? rule : rule_cache_learn(ip, find_module);
+}
+
+/* Where the function of a return address keeps its caller's bx. Few walks ask, so this has a small cache of its own. */
+struct register_place rule_cache_find_bx(uintptr_t ip, module_finder *find_module);
+
 /* For when code has been unloaded. Each thread must also forget its stack. */
 void unwind_forget_rules(void);

@@ -1,5 +1,7 @@
 #include "track/target/unwind.h"
 
+#include "track/target/bx.h"
+
 enum {
     MAX_GUESSED_FRAME_SIZE = 1 << 20,
     HINT_COUNT = 512,
@@ -138,7 +140,7 @@ __attribute__((noinline)) static bool step_specially(struct unwinder *unwinder, 
 {
     struct stack_window window = own_stack_window(&unwinder->stack);
     struct unwind_step *to = from + 1;
-    if (RULE_KIND(rule) == RULE_SIGNAL) {
+    if (rule == RULE_SIGNAL) {
         to->fp = (const uintptr_t *)(from->sp + SIGNAL_FRAME_FP);
         if (!window_read(&unwinder->stack, &window, from->sp + SIGNAL_FRAME_IP, &to->ip) ||
             !window_read(&unwinder->stack, &window, from->sp + SIGNAL_FRAME_SP, &to->sp))
@@ -199,6 +201,27 @@ ALWAYS_INLINE enum join_result try_to_join(struct unwinder *unwinder, struct unw
     return JOINED;
 }
 
+/* Moves to the caller's frame, which has been found at `cfa`. */
+ALWAYS_INLINE bool step_to(struct unwinder *unwinder, struct unwind_walk *walk, unwind_rule rule, uintptr_t cfa,
+                           uintptr_t saved_fp, enum walk_reach reach)
+{
+    if (reach == REACH_ALL ? (saved_fp != 0 && !window_can_read(&unwinder->stack, &walk->window, cfa - saved_fp)) ||
+                                 !window_can_read(&unwinder->stack, &walk->window, cpu_return_address_slot(cfa))
+                           : cfa > unwinder->stack.high || (reach == REACH_WITH_FP && cfa - saved_fp < walk->sp))
+        return false;
+    uintptr_t ip = cpu_return_address(cfa);
+    if (reach == REACH_ALL && ip < PAGE_BYTES) {
+        /* Some runtimes end a stack with a return address of 0. */
+        walk->is_cut = ip || RULE_KIND(rule) == RULE_GUESS;
+        return false;
+    }
+    if (reach != REACH_WITHOUT_FP && saved_fp != 0)
+        walk->fp = (const uintptr_t *)(cfa - saved_fp);
+    walk->ip = ip;
+    walk->sp = cfa;
+    return true;
+}
+
 /* Moves to the caller's frame by one of the usual rules. */
 ALWAYS_INLINE bool step_out(struct unwinder *unwinder, struct unwind_walk *walk, unwind_rule rule,
                             enum walk_reach reach)
@@ -218,33 +241,91 @@ ALWAYS_INLINE bool step_out(struct unwinder *unwinder, struct unwind_walk *walk,
             (RULE_KIND(rule) == RULE_GUESS || window_holds(own_stack_window(&unwinder->stack), walk->sp)))
             walk->is_reusable = false;
     }
-    if (reach == REACH_ALL ? (saved_fp != 0 && !window_can_read(&unwinder->stack, &walk->window, cfa - saved_fp)) ||
-                                 !window_can_read(&unwinder->stack, &walk->window, cpu_return_address_slot(cfa))
-                           : cfa > unwinder->stack.high || (reach == REACH_WITH_FP && cfa - saved_fp < walk->sp))
-        return false;
-    uintptr_t ip = cpu_return_address(cfa);
-    if (reach == REACH_ALL && ip < PAGE_BYTES) {
-        /* Some runtimes end a stack with a return address of 0. */
-        walk->is_cut = ip || RULE_KIND(rule) == RULE_GUESS;
-        return false;
+    return step_to(unwinder, walk, rule, cfa, saved_fp, reach);
+}
+
+/* Whether a frame's function has changed bx. If so, gives where its caller's value is, or 0 if that is unknown. */
+static bool has_changed_bx(const struct unwinder *unwinder, const struct unwind_step *frame, uintptr_t cfa,
+                           uintptr_t *saved)
+{
+    if (rule_cache_find_or_learn(frame->ip, unwinder->find_module) == RULE_SIGNAL) {
+        *saved = frame->sp + SIGNAL_FRAME_BX;
+        return true;
     }
-    if (reach != REACH_WITHOUT_FP && saved_fp != 0)
-        walk->fp = (const uintptr_t *)(cfa - saved_fp);
-    walk->ip = ip;
-    walk->sp = cfa;
+    struct register_place place = rule_cache_find_bx(frame->ip, unwinder->find_module);
+    if (place.kind == PLACE_UNCHANGED)
+        return false;
+    *saved = place.kind == PLACE_AT_CFA  ? cfa + place.offset
+             : place.kind == PLACE_AT_FP ? *frame->fp + place.offset
+                                         : 0;
     return true;
+}
+
+/*
+ * Where our own frames, from the caller of this up to the walk's first frame, have saved the bx of that frame, or 0.
+ * The hooks do not pass it, since every allocation would pay for that.
+ */
+__attribute__((noinline)) static uintptr_t find_bx_in_own_frames(struct unwinder *unwinder)
+{
+    const struct registers caller = CALLER_REGISTERS();
+    const struct unwind_step *first = unwinder->steps;
+    struct unwind_walk walk = {caller.ip, caller.sp, &caller.fp, .window = own_stack_window(&unwinder->stack)};
+    uintptr_t saved = 0;
+    while (walk.sp < first->sp) {
+        const struct unwind_step frame = {.sp = walk.sp, .ip = walk.ip, .fp = walk.fp};
+        if (!step_out(unwinder, &walk, rule_cache_find_or_learn(walk.ip, unwinder->find_module), REACH_ALL))
+            return 0;
+        has_changed_bx(unwinder, &frame, walk.sp, &saved);
+    }
+    return walk.sp == first->sp && walk.ip == first->ip ? saved : 0;
+}
+
+/* The bx of a walked frame lies where the nearest of its callees that changes bx has saved it. */
+__attribute__((noinline)) static bool read_bx(struct unwinder *unwinder, const struct unwind_step *step, uintptr_t *bx)
+{
+    /* Makes this function save all registers, so that there always is such a callee. */
+    __builtin_unwind_init();
+    uintptr_t saved = 0;
+    while (step != unwinder->steps && !has_changed_bx(unwinder, step - 1, step->sp, &saved))
+        step--;
+    if (step == unwinder->steps)
+        saved = find_bx_in_own_frames(unwinder);
+    struct stack_window window = own_stack_window(&unwinder->stack);
+    return saved && saved % sizeof *bx == 0 && window_read(&unwinder->stack, &window, saved, bx);
+}
+
+static bool step_out_by_bx(struct unwinder *unwinder, struct unwind_walk *walk, unwind_rule rule)
+{
+    /* No check covers bx. After a failure too, since another callee may say where it has saved bx. */
+    walk->is_reusable = false;
+    uintptr_t bx;
+    if (!read_bx(unwinder, walk->step, &bx))
+        return false;
+    uintptr_t cfa = bx + RULE_OFFSET(rule);
+    if (RULE_KIND(rule) == RULE_FROM_BX_WITH_FP) {
+        uintptr_t fp = *walk->fp;
+        if (fp % sizeof fp || !window_can_read(&unwinder->stack, &walk->window, fp))
+            return false;
+        walk->fp = (const uintptr_t *)fp;
+    }
+    return cfa > walk->sp && cfa % sizeof cfa == 0 &&
+           step_to(unwinder, walk, rule, cfa, RULE_SAVED_FP(rule), REACH_ALL);
 }
 
 static bool step_out_by_any_rule(struct unwinder *unwinder, struct unwind_walk *walk, unwind_rule rule,
                                  bool is_at_depth)
 {
-    if (RULE_KIND(rule) == RULE_OUTERMOST || is_at_depth) {
-        walk->is_cut = RULE_KIND(rule) != RULE_OUTERMOST;
+    if (rule == RULE_OUTERMOST || is_at_depth) {
+        walk->is_cut = rule != RULE_OUTERMOST;
         walk->is_reusable &= !walk->is_cut;
         return false;
     }
-    if (RULE_KIND(rule) != RULE_SIGNAL && RULE_KIND(rule) != RULE_REALIGNED)
+    if (LIKELY(RULE_KIND(rule) < RULE_REALIGNED))
         return step_out(unwinder, walk, rule, REACH_ALL);
+    if (RULE_KIND(rule) == RULE_FROM_BX || RULE_KIND(rule) == RULE_FROM_BX_WITH_FP)
+        return step_out_by_bx(unwinder, walk, rule);
+    if (rule == RULE_UNSUPPORTED)
+        return false;
     if (!step_specially(unwinder, walk->step, rule))
         return false;
     walk->ip = walk->step[1].ip;
@@ -272,9 +353,8 @@ ALWAYS_INLINE bool walk_stack(struct unwinder *unwinder, uintptr_t ip, uintptr_t
                 unwinder->expects_fp = walk.has_used_fp;
             return outcome == JOINED;
         }
-        unwind_rule rule = rule_cache_find(walk.ip);
-        if (reach == REACH_ALL && !rule)
-            rule = rule_cache_learn(walk.ip, unwinder->find_module);
+        unwind_rule rule =
+            reach == REACH_ALL ? rule_cache_find_or_learn(walk.ip, unwinder->find_module) : rule_cache_find(walk.ip);
         if (reach != REACH_WITHOUT_FP)
             walk.step->uses_fp = RULE_KIND(rule) != RULE_FROM_SP;
         if (UNLIKELY(reach == REACH_ALL ? !step_out_by_any_rule(unwinder, &walk, rule, walk.step == last)

@@ -52,6 +52,30 @@ __attribute__((naked, noinline)) static void borrowing_fp(__attribute__((unused)
             "call *(%rdi); pop %rbp; .cfi_adjust_cfa_offset -8; .cfi_restore %rbp; ret");
 }
 
+/* The same for bx. */
+__attribute__((naked, noinline)) static void borrowing_bx(__attribute__((unused)) const struct link *link)
+{
+    __asm__("push %rbx; .cfi_adjust_cfa_offset 8; .cfi_offset %rbx, -16; mov 8(%rdi), %rbx; add $16, %rdi;"
+            "call *(%rdi); pop %rbx; .cfi_adjust_cfa_offset -8; .cfi_restore %rbx; ret");
+}
+
+/* Its frame is based on bx, like those of the loader's trampolines, and varies in size. */
+__attribute__((naked, noinline)) static void based_on_bx(__attribute__((unused)) const struct link *link)
+{
+    __asm__("push %rbx; .cfi_adjust_cfa_offset 8; .cfi_offset %rbx, -16; mov %rsp, %rbx; .cfi_def_cfa_register %rbx;"
+            "sub 8(%rdi), %rsp; and $-64, %rsp; add $16, %rdi; call *(%rdi);"
+            "mov %rbx, %rsp; pop %rbx; .cfi_def_cfa %rsp, 8; .cfi_restore %rbx; ret");
+}
+
+/* The same with a frame pointer in the aligned part. The escape says that the caller's fp is stored at fp. */
+__attribute__((naked, noinline)) static void based_on_bx_with_fp(__attribute__((unused)) const struct link *link)
+{
+    __asm__("push %rbx; .cfi_adjust_cfa_offset 8; .cfi_offset %rbx, -16; mov %rsp, %rbx; .cfi_def_cfa_register %rbx;"
+            "and $-64, %rsp; push 8(%rbx); push %rbp; mov %rsp, %rbp; .cfi_escape 0x10, 6, 2, 0x76, 0;"
+            "add $16, %rdi; call *(%rdi); pop %rbp; .cfi_restore %rbp;"
+            "mov %rbx, %rsp; pop %rbx; .cfi_def_cfa %rsp, 8; .cfi_restore %rbx; ret");
+}
+
 static const struct link *signalled_link;
 
 static void follow_in_handler(int number)
@@ -69,8 +93,9 @@ FRAME static void through_signal(const struct link *link)
 static void run_chains(uint64_t seed, size_t count, void (*leaf)(const struct link *link))
 {
     static void (*const calls[])(const struct link *) = {
-        through_signal, realigned_a, realigned_b, aligned_a, aligned_b,     small_a,       small_b,
-        large_a,        large_b,     with_fp_a,   with_fp_b, with_alloca_a, with_alloca_b, borrowing_fp};
+        through_signal, realigned_a,  realigned_b, based_on_bx, based_on_bx_with_fp, aligned_a, aligned_b,
+        small_a,        small_b,      large_a,     large_b,     with_fp_a,           with_fp_b, with_alloca_a,
+        with_alloca_b,  borrowing_fp, borrowing_bx};
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = follow_in_handler, .sa_flags = SA_NODEFER | SA_ONSTACK}, NULL);
     struct link chain[CHAIN_LENGTH + 1];
     for (size_t i = 0; i < CHAIN_LENGTH; i++)
@@ -79,8 +104,8 @@ static void run_chains(uint64_t seed, size_t count, void (*leaf)(const struct li
     for (size_t round = 0; round < count; round++) {
         struct link *one = &chain[random_below(&seed, CHAIN_LENGTH)],
                     *other = &chain[random_below(&seed, CHAIN_LENGTH)];
-        /* The first three kinds are never reused, so they are kept rare. */
-        uint32_t first = random_below(&seed, 8) ? 3 : 0;
+        /* The first five kinds are never reused, so they are kept rare. */
+        uint32_t first = random_below(&seed, 8) ? 5 : 0;
         if (random_below(&seed, 2)) {
             *one = (struct link){calls[first + random_below(&seed, LENGTH_OF(calls) - first)],
                                  16 + 16 * (size_t)random_below(&seed, 6)};

@@ -185,6 +185,57 @@ static void generated(void)
     REQUIRE(pthread_join(thread, NULL) == 0);
 }
 
+/* Calls function(argument) from a frame that is based on bx. */
+#define CALL_FROM_BX_FRAME(name, description_of_saved_bx, instructions)                                \
+    __attribute__((naked, noinline)) static uintptr_t name(__attribute__((unused)) uintptr_t argument, \
+                                                           __attribute__((unused)) void *function)     \
+    {                                                                                                  \
+        __asm__("push %rbx; .cfi_adjust_cfa_offset 8;" description_of_saved_bx "; mov %rsp, %rbx;"     \
+                ".cfi_def_cfa_register %rbx; and $-64, %rsp; push %rbx; push %rbx;" instructions       \
+                "; mov (%rsp), %rsp; pop %rbx; .cfi_def_cfa %rsp, 8; .cfi_restore %rbx; ret");         \
+    }
+
+CALL_FROM_BX_FRAME(call_from_bx_frame, ".cfi_offset %rbx, -16", "call *%rsi")
+CALL_FROM_BX_FRAME(call_hiding_bx, "", "call *%rsi")
+CALL_FROM_BX_FRAME(call_with_junk_in_bx, ".cfi_offset %rbx, -16", "mov %rdi, %rbx; call *%rsi")
+CALL_FROM_BX_FRAME(trap_in_bx_frame, ".cfi_offset %rbx, -16", "int3; nop")
+
+static void allocate_in_handler(int number)
+{
+    (void)number;
+    allocate();
+}
+
+/* No function of the program has saved bx, so only the hook or the signal frame has it. */
+static void bx(void)
+{
+    signal(SIGTRAP, allocate_in_handler);
+    for (int round = 0; round < KEEP(2); round++) {
+        free((void *)call_from_bx_frame(803, malloc));
+        free((void *)call_from_bx_frame((uintptr_t) "text", strdup));
+        free((void *)call_hiding_bx(803, malloc));
+        trap_in_bx_frame(0, NULL);
+    }
+}
+
+/* Its CFA is far from bx, so the bx of an inner frame would lead to a word that it has filled with a false caller. */
+__attribute__((naked, noinline)) static void call_far_from_bx(__attribute__((unused)) uintptr_t argument,
+                                                              __attribute__((unused)) void *function,
+                                                              __attribute__((unused)) void *inner)
+{
+    __asm__("push %rbx; .cfi_offset %rbx, -16; .rept 8; push %rdx; .endr; mov %rsp, %rbx; .cfi_def_cfa %rbx, 80;"
+            "call *%rdx; add $64, %rsp; pop %rbx; .cfi_def_cfa %rsp, 8; .cfi_restore %rbx; ret");
+}
+
+static void lost_bx(void)
+{
+    call_far_from_bx(0, allocate, call_hiding_bx);
+    uintptr_t here = (uintptr_t)__builtin_frame_address(0);
+    const uintptr_t junk[] = {0, -(uintptr_t)8, -(uintptr_t)24, 1UL << 47, here + 1, here - 4096, here + (1 << 30)};
+    for (size_t i = 0; i < LENGTH_OF(junk); i++)
+        call_with_junk_in_bx(junk[i], allocate);
+}
+
 FRAME static void afterwards(void)
 {
     for (int i = 0; i < 1000; i++)
@@ -259,6 +310,8 @@ int main(int argc, char **argv)
         {"fibers", fibers},
         {"segments", segments},
         {"generated", generated},
+        {"bx", bx},
+        {"lost_bx", lost_bx},
         {"handlers", handlers},
         {"jumps", jumps},
         {"cancellations", cancellations},
