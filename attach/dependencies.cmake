@@ -36,6 +36,7 @@ if(NOT PKG_CONFIG_FOUND)
 endif()
 
 heapattach_need_library(bsd libbsd-dev libbsd)
+heapattach_need_library(capstone libcapstone-dev capstone)
 heapattach_need_library(elf libelf-dev libelf)
 heapattach_need_library(dw libdw-dev libdw)
 heapattach_need_library(unwind libunwind-dev libunwind-generic)

@@ -12,8 +12,7 @@ static bool is_sampling(void)
 
 static void report_free(const void *block, uintptr_t caller_ip)
 {
-    if (block && block_give_up((uintptr_t)block | POOL_ADDRESS_BIT, caller_ip, is_sampling()))
-        event_free((uintptr_t)block, CALL_POOL);
+    block_return_to_pool((uintptr_t)block, caller_ip, is_sampling());
 }
 
 static void report_alloc(const void *block, size_t size, struct registers caller)

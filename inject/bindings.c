@@ -1,10 +1,12 @@
 #include "inject/bindings.h"
 
+#include "inject/enclosure.h"
 #include "inject/process.h"
 
 #include <string.h>
 
-_Static_assert(sizeof(struct binding) == BINDING_SIZE && offsetof(struct binding, real) == BINDING_REAL_OFFSET,
+_Static_assert(sizeof(struct binding) == BINDING_SIZE && offsetof(struct binding, real) == BINDING_REAL_OFFSET &&
+                   offsetof(struct binding, code) == BINDING_CODE_OFFSET,
                "the stubs know this layout");
 
 struct allocator_code allocator_code;
@@ -19,6 +21,7 @@ bool allocator_code_add(uintptr_t start, uintptr_t end)
     if (index == MAX_ALLOCATORS)
         return false;
     allocator_code.ranges[index].start = start;
+    atomic_thread_fence(memory_order_release);
     allocator_code.ranges[index].size = end - start;
     allocator_code.count += index == allocator_code.count;
     return true;
@@ -31,13 +34,19 @@ void allocator_code_remove(uintptr_t start)
             allocator_code.ranges[index].size = 0;
 }
 
+void allocator_code_clear(void)
+{
+    for (; allocator_code.count; allocator_code.count--)
+        allocator_code.ranges[allocator_code.count - 1].size = 0;
+}
+
 static void route(struct binding *binding)
 {
     if (!binding->function)
         return;
     void *const *hooks = current_hooks;
     void *hook = hooks ? hooks[binding->function->shape] : NULL;
-    binding->entry = hook ? hook : (void *)binding->real;
+    binding->entry = hook ? hook : (void *)binding->code;
 }
 
 void bindings_route(void *const hooks[SHAPE_COUNT])
@@ -47,27 +56,46 @@ void bindings_route(void *const hooks[SHAPE_COUNT])
         route(&bindings[i]);
 }
 
-struct binding *binding_for(const struct hooked_function *function, uintptr_t real)
+static struct binding *find_or_add(const struct hooked_function *function, uintptr_t definition, uintptr_t code)
 {
     for (size_t i = 0; i < binding_count; i++)
-        if (bindings[i].function == function && (uintptr_t)bindings[i].real == real)
+        if (bindings[i].function == function && bindings[i].code == code && bindings[i].definition == definition)
             return &bindings[i];
-    bool is_plain = plain_stub_index(function->shape) < PLAIN_STUBS;
+    bool is_plain = code == definition && plain_stub_index(function->shape) < PLAIN_STUBS;
     size_t index = is_plain ? plain_stub_index(function->shape) : binding_count;
     if (index == MAX_BINDINGS || bindings[index].function)
         return NULL;
     uint64_t signals = process_lock();
-    bindings[index] = (struct binding){.real = (real_function *)real, .function = function, .call = function->call};
+    bindings[index] = (struct binding){.real = (real_function *)code,
+                                       .code = code,
+                                       .definition = definition,
+                                       .function = function,
+                                       .call = function->call};
     route(&bindings[index]);
     binding_count += !is_plain;
     process_unlock(signals);
     return &bindings[index];
 }
 
-struct binding *binding_find(const char *name, uintptr_t real)
+struct binding *binding_for(const struct hooked_function *function, uintptr_t definition)
+{
+    return find_or_add(function, definition, definition);
+}
+
+struct binding *binding_for_entry(const struct hooked_function *function, const struct entry_patch *patch)
+{
+    struct binding *binding = find_or_add(function, patch->definition, patch->original_code);
+    if (binding) {
+        binding->real = patch->flags & ENTRY_ENCLOSES ? enclosure_call : (real_function *)binding->code;
+        binding->argument = patch->argument;
+    }
+    return binding;
+}
+
+struct binding *binding_find(const char *name, uintptr_t definition)
 {
     for (struct binding *binding = bindings; binding < bindings + binding_count; binding++)
-        if ((uintptr_t)binding->real == real && binding->function && binding->function != &loader_free &&
+        if (binding->definition == definition && binding->function && binding->function != &loader_free &&
             (!name || strcmp(binding->function->name, name) == 0))
             return binding;
     return NULL;

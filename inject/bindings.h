@@ -4,18 +4,25 @@
  */
 #pragma once
 
-#include "inject/functions.h"
 #include "inject/stubs.h"
-#include "track/base/system.h"
+#include "track/base/functions.h"
+#include "track/channel/entry_plan.h"
 
-/* A hooked function takes up to five integers or pointers, or has a plain stub, and returns one or nothing. */
-typedef uintptr_t real_function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
+/*
+ * A hooked function takes up to five integers or pointers, or has a plain stub, and returns one or nothing. The sixth
+ * argument is the binding, for enclosure_call().
+ */
+typedef uintptr_t real_function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
 
 struct binding {
-    _Alignas(BINDING_SIZE) void *_Atomic entry; /* The hook, or the real function while nothing is recorded. */
-    real_function *real;
+    void *_Atomic entry; /* The hook, or the real function while nothing is recorded. */
+    real_function *real; /* What a hook calls: `code`, or enclosure_call(). */
+    uintptr_t code;      /* The definition, or the way into it that passes its entry hook by. */
+    uintptr_t definition;
     const struct hooked_function *function;
     uint8_t call;
+    uint8_t argument; /* See struct entry_patch. */
+    uint64_t unused[2];
 };
 
 enum { MAX_ALLOCATORS = 16 };
@@ -25,11 +32,11 @@ enum { MAX_ALLOCATORS = 16 };
 /* stubs.S reserves the room for them. */
 extern struct binding bindings[MAX_BINDINGS];
 
-/* This library, then the allocators other than libc. */
+/* This library, the allocator within libc, and libraries that hold only an allocator. */
 extern struct allocator_code {
     _Atomic size_t count;
     struct allocator_range {
-        _Atomic uintptr_t start, size;
+        uintptr_t start, size; /* Hooks read them without a lock. The size is set last, and cleared first. */
     } ranges[MAX_ALLOCATORS];
 } allocator_code;
 
@@ -55,21 +62,26 @@ static inline size_t plain_stub_index(enum hook_shape shape)
 /* A call from an allocator's own code is part of serving a call that has been recorded, so it is not counted again. */
 ALWAYS_INLINE bool is_allocator_code(uintptr_t address)
 {
-    const struct allocator_range *range = allocator_code.ranges;
-    for (size_t count = allocator_code.count; count--; range++)
-        if (UNLIKELY(address - range->start < range->size))
+    /* The first two are nearly always in use, and an empty one holds no address. */
+    const struct allocator_range *ranges = allocator_code.ranges;
+    if (UNLIKELY(address - ranges[0].start < ranges[0].size || address - ranges[1].start < ranges[1].size))
+        return true;
+    for (size_t index = 2; UNLIKELY(index < allocator_code.count); index++)
+        if (UNLIKELY(address - ranges[index].start < ranges[index].size))
             return true;
     return false;
 }
 
 bool allocator_code_add(uintptr_t start, uintptr_t end);
 void allocator_code_remove(uintptr_t start);
+void allocator_code_clear(void);
 
-/* Finds or makes the binding. Returns NULL when there is no stub left. */
-struct binding *binding_for(const struct hooked_function *function, uintptr_t real);
+/* These find or make a binding, and return NULL when there is no stub left. The second passes an entry hook by. */
+struct binding *binding_for(const struct hooked_function *function, uintptr_t definition);
+struct binding *binding_for_entry(const struct hooked_function *function, const struct entry_patch *patch);
 
 /* These return NULL when there is none. Without a name, any will do. */
-struct binding *binding_find(const char *name, uintptr_t real);
+struct binding *binding_find(const char *name, uintptr_t definition);
 struct binding *binding_of_stub(uintptr_t address);
 bool binding_exists_for(const char *name);
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "inject/bindings.h"
+#include "inject/enclosure.h"
 #include "inject/events.h"
+#include "inject/register_keeping.h"
 #include "inject/samples.h"
 #include "inject/threads.h"
 
@@ -31,5 +33,15 @@ ALWAYS_INLINE bool block_give_up(uintptr_t block, uintptr_t caller_ip, bool samp
 {
     if (sampling && LIKELY(!samples_may_hold(block)))
         return false;
-    return block && LIKELY(!is_allocator_code(caller_ip)) && (!sampling || samples_remove(block));
+    /* A pool's function may end in a jump to free, for another block than its own. Its enclosure tells which. */
+    bool is_from_program = LIKELY(!is_allocator_code(caller_ip)) ||
+                           (caller_ip == (uintptr_t)after_call_with_registers && current_enclosure);
+    return block && is_from_program && (!sampling || samples_remove(block));
+}
+
+/* The same for a pool's block, with the recording. */
+ALWAYS_INLINE void block_return_to_pool(uintptr_t block, uintptr_t caller_ip, bool sampling)
+{
+    if (block && block_give_up(block | POOL_ADDRESS_BIT, caller_ip, sampling))
+        event_free(block, CALL_POOL);
 }

@@ -1,5 +1,6 @@
 #include "inject/events.h"
 
+#include "inject/enclosure.h"
 #include "inject/modules.h"
 #include "inject/samples.h"
 #include "inject/session.h"
@@ -56,9 +57,34 @@ ALWAYS_INLINE uint64_t *begin_with_stack(struct thread_state *thread, size_t wor
     return LIKELY(out) ? write_frames(buffer_stamp(&thread->buffer, out), unwinder->frames, kept, count) : NULL;
 }
 
+/* A signal handler that interrupts an enclosed call is the program's own code again. */
+__attribute__((noinline)) static bool is_in_open_enclosure(uintptr_t ip, uintptr_t sp, uintptr_t fp)
+{
+    if (!enclosure_is_open())
+        return false;
+    struct thread_state *thread = (uintptr_t)current_enclosure - sp < SMALLEST_SIGNAL_FRAME ? NULL : thread_enter();
+    if (!thread)
+        return true;
+    struct unwinder *unwinder = &thread->unwinder;
+    unwinder_walk(unwinder, ip, sp, fp);
+    unwinder_forget_stack(unwinder);
+    const struct unwind_frame *frame = &unwinder->frames[unwinder->count];
+    while (frame > &unwinder->frames[1] && frame->ip != (uintptr_t)after_enclosure_call &&
+           rule_cache_find(frame->ip) != RULE_SIGNAL)
+        frame--;
+    bool is_inside = frame->ip == (uintptr_t)after_enclosure_call || frame->ip == CUT_STACK_IP;
+    thread_leave(thread);
+    return is_inside;
+}
+
+ALWAYS_INLINE bool is_enclosed(uintptr_t ip, uintptr_t sp, uintptr_t fp)
+{
+    return UNLIKELY(current_enclosure) && is_in_open_enclosure(ip, sp, fp);
+}
+
 void event_allocate(uintptr_t block, size_t size, enum call call, uintptr_t ip, uintptr_t sp, uintptr_t fp)
 {
-    struct thread_state *thread = thread_enter();
+    struct thread_state *thread = is_enclosed(ip, sp, fp) ? NULL : thread_enter();
     if (UNLIKELY(!thread))
         return;
     uint64_t *out = begin_with_stack(thread, 2, ip, sp, fp);
@@ -72,7 +98,7 @@ void event_allocate(uintptr_t block, size_t size, enum call call, uintptr_t ip, 
 
 void event_free(uintptr_t block, enum call call)
 {
-    struct thread_state *thread = thread_enter();
+    struct thread_state *thread = is_enclosed_with(block) ? NULL : thread_enter();
     if (UNLIKELY(!thread))
         return;
     uint64_t *out = reserve(thread, 1);
@@ -100,7 +126,7 @@ void event_sample(uintptr_t block, size_t size, enum call call, uintptr_t ip, ui
     if (!channel_is_read(thread->buffer.channel))
         session_notice_refusal(thread->buffer.writer);
     thread_leave(thread);
-    if (is_sample && block) {
+    if (is_sample && block && !is_enclosed(ip, sp, fp)) {
         samples_add(block | (call == CALL_POOL ? POOL_ADDRESS_BIT : 0));
         event_allocate(block, size, call, ip, sp, fp);
     }
@@ -108,7 +134,7 @@ void event_sample(uintptr_t block, size_t size, enum call call, uintptr_t ip, ui
 
 bool event_begin_release(uintptr_t address, size_t length, enum call call)
 {
-    struct thread_state *thread = thread_enter();
+    struct thread_state *thread = is_enclosed_with(address) ? NULL : thread_enter();
     if (UNLIKELY(!thread))
         return false;
     /* With room for the outcome too, so that it cannot be dropped alone. */
@@ -142,7 +168,7 @@ void event_end_release(uintptr_t address, enum call call, bool released)
 void event_map(uintptr_t address, size_t length, uint32_t protection, uint32_t flags, enum call call,
                struct registers caller)
 {
-    struct thread_state *thread = thread_enter();
+    struct thread_state *thread = is_enclosed(caller.ip, caller.sp, caller.fp) ? NULL : thread_enter();
     if (!thread)
         return;
     uint64_t *out = begin_with_stack(thread, 3, caller.ip, caller.sp, caller.fp);

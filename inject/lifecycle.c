@@ -2,6 +2,7 @@
 
 #include "inject/api.h"
 #include "inject/bindings.h"
+#include "inject/entry_hooks.h"
 #include "inject/environment.h"
 #include "inject/hooks.h"
 #include "inject/modules.h"
@@ -13,7 +14,7 @@
 #include "track/channel/control.h"
 
 #include <fcntl.h>
-#include <sys/resource.h>
+#include <sys/mman.h>
 
 enum {
     MAX_RETIRED = 8,
@@ -99,9 +100,7 @@ static bool begin_set_up(void)
 
 static long open_channel(void)
 {
-    /* Growing a file past this limit raises SIGXFSZ. */
-    struct rlimit file_size = {0};
-    if (SYSCALL(SYS_prlimit64, 0, RLIMIT_FSIZE, NULL, &file_size) == 0 && file_size.rlim_cur < CHANNEL_FILE_SIZE)
+    if (!file_size_is_allowed(CHANNEL_FILE_SIZE))
         return -EFBIG;
     if (!pages_are_available(ADDRESS_SPACE_TO_START, DATA_TO_START))
         return -ENOMEM;
@@ -127,9 +126,14 @@ static long open_channel(void)
     return fd;
 }
 
+static bool has_opened_channel(void)
+{
+    return session.channel && opener_tid == SYSCALL(SYS_gettid);
+}
+
 static long adopt_settings(void)
 {
-    if (!session.channel || opener_tid != SYSCALL(SYS_gettid))
+    if (!has_opened_channel())
         return -EBUSY;
     session.settings = session.channel->settings;
     if (!channel_is_read(session.channel) || session.settings.depth - 1 >= MAX_DEPTH)
@@ -258,6 +262,27 @@ long lifecycle_open(void)
     return result;
 }
 
+long lifecycle_prepare_entries(bool may_write_code)
+{
+    if (!has_opened_channel())
+        return -EBUSY;
+    entry_hooks_prepare(&session.channel->entry_plan, may_write_code ? WIDE_STORES_BY_LIBRARY : NO_WIDE_STORES);
+    return 0;
+}
+
+/* A program that is starting has no other thread, so the command can write whole jumps while it waits. */
+static void await_entry_hooks(void)
+{
+    struct entry_plan *plan = &session.channel->entry_plan;
+    if (!channel_is_read(session.channel) || !plan->count)
+        return;
+    entry_hooks_prepare(plan, WIDE_STORES_BY_COMMAND);
+    atomic_compare_exchange_strong(&plan->step, &(uint32_t){ENTRIES_PLANNED}, ENTRIES_MAPPED);
+    futex_wake(&plan->step, 1);
+    if (!channel_wait_for_count(session.writer, &plan->step, ENTRIES_WRITTEN, MAX_OFFER_WAIT_NS))
+        channel_give_up(session.channel, CHANNEL_ABANDONED);
+}
+
 long lifecycle_start(bool is_program_start)
 {
     uint64_t signals = process_lock();
@@ -319,8 +344,10 @@ void lifecycle_start_through(struct offer_page *offer_page)
 {
     long fd = alive_flag_is_held(&offer_page->alive_flag) ? lifecycle_open() : -1;
     session.offer_page = offer_page;
-    if (fd >= 0)
+    if (fd >= 0) {
         offer_channel(offer_page, fd);
+        await_entry_hooks();
+    }
     if (fd < 0 || lifecycle_start(true) < 0 || !session.settings.children)
         release_offer_page();
 }

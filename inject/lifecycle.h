@@ -8,7 +8,8 @@
 /* Makes a channel, and returns its descriptor. */
 long lifecycle_open(void);
 
-/* Hooks the program for the channel that this thread opened, or releases it. These two need the load lock. */
+/* These hook the program for the channel that this thread opened, or release it. They need the load lock. */
+long lifecycle_prepare_entries(bool may_write_code);
 long lifecycle_start(bool is_program_start);
 long lifecycle_stop(void);
 

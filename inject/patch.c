@@ -2,6 +2,7 @@
 
 #include "inject/api_link.h"
 #include "inject/bindings.h"
+#include "inject/entry_hooks.h"
 #include "inject/environment.h"
 #include "inject/modules.h"
 #include "inject/session.h"
@@ -22,7 +23,7 @@ static struct patch_choices chosen;
 static bool is_patched, loader_free_is_hooked;
 static bool is_catching_up; /* The objects being hooked have been running for a while. */
 static void *libc_dlsym;
-static uint64_t first_definitions_seen[MAX_FUNCTIONS / 64]; /* A bit for each of `functions`. */
+static uint64_t first_definitions_seen[MAX_FUNCTIONS / 64]; /* A bit for each of `hooked_functions`. */
 
 /* The pages that the loader makes read-only once it has relocated the object. */
 static struct relro {
@@ -57,7 +58,9 @@ static bool is_chosen(const struct hooked_function *function)
 
 static bool is_wanted(const struct hooked_function *function, bool in_allocator, bool in_libc)
 {
-    size_t index = (size_t)(function - functions);
+    size_t index = (size_t)(function - hooked_functions);
+    if (function->group != GROUP_STANDARD)
+        return false;
     if (shape_is_allocators(function->shape))
         return in_allocator && !(in_libc && function->shape == SHAPE_COPY_STRING);
     return is_chosen(function) && !(first_definitions_seen[index / 64] >> index % 64 & 1);
@@ -66,13 +69,24 @@ static bool is_wanted(const struct hooked_function *function, bool in_allocator,
 static uintptr_t without_stubs(uintptr_t address)
 {
     for (const struct binding *binding; (binding = binding_of_stub(address));)
-        address = (uintptr_t)binding->real;
+        address = binding->definition;
     return address;
+}
+
+/* An allocator's function whose entry is hooked keeps its address, so that a copy of that stays equal to it. */
+static const struct entry_patch *find_entry_hook(const struct hooked_function *function, uintptr_t definition)
+{
+    return shape_is_allocators(function->shape) ? entry_hooks_find(definition) : NULL;
 }
 
 static void hook_definition(struct word_writer *writer, const struct hooked_function *function, Elf64_Sym *symbol)
 {
     const struct linked_object *object = writer->object;
+    const struct entry_patch *patch = find_entry_hook(function, object->bias + symbol->st_value);
+    if (patch) {
+        binding_for_entry(function, patch);
+        return;
+    }
     symbol_copy_install(object);
     symbol = symbol_copy_find(object, symbol);
     uintptr_t real = object->bias + symbol->st_value;
@@ -92,11 +106,11 @@ static void hook_definitions(const struct linked_object *object)
     bool in_allocator = is_allocator(object), in_libc = object_find_function(object, LIBC_SIGNATURE, NULL);
     if (!libc_dlsym && (in_libc || object_has_soname(object, LIBC_DLSYM_LIBRARY)))
         libc_dlsym = (void *)without_stubs((uintptr_t)object_find_address(object, "dlsym"));
-    if (in_allocator && !in_libc && !allocator_code_add(object->start, object->end))
+    if (in_allocator && !in_libc && !entry_hooks_enclose(object) && !allocator_code_add(object->start, object->end))
         session_warn(WARNING_TOO_MANY_DEFINITIONS);
 
-    for (size_t index = 0; index < function_count; index++) {
-        const struct hooked_function *function = &functions[index];
+    for (size_t index = 0; index < hooked_function_count; index++) {
+        const struct hooked_function *function = &hooked_functions[index];
         if (!is_wanted(function, in_allocator, in_libc))
             continue;
         for (Elf64_Sym *symbol = NULL; (symbol = object_find_function(object, function->name, symbol));) {
@@ -112,25 +126,38 @@ static void unhook_definitions(const struct linked_object *object)
     struct word_writer writer = {.object = object};
     bool in_allocator = is_allocator(object);
     symbol_copy_remove(object);
-    for (const struct hooked_function *function = functions; function < functions + function_count; function++) {
+    for (const struct hooked_function *function = hooked_functions; function < hooked_functions + hooked_function_count;
+         function++) {
         if (!in_allocator && shape_is_allocators(function->shape))
             continue;
         for (Elf64_Sym *symbol = NULL; (symbol = object_find_function(object, function->name, symbol));) {
             const struct binding *hooked = binding_of_stub(object->bias + symbol->st_value);
             if (hooked)
                 word_writer_replace(&writer, (uintptr_t)&symbol->st_value, symbol->st_value,
-                                    (uintptr_t)hooked->real - object->bias);
+                                    hooked->definition - object->bias);
         }
     }
     word_writer_close(&writer);
 }
 
-/* Returns false for a slot that holds a definition and not its stub, which lets calls go unseen. */
-static bool patch_slot(struct word_writer *writer, uintptr_t slot, const char *name, enum patch_action action)
+/* What a slot is to hold, or NULL for the definition itself. */
+static const struct binding *choose_binding(const struct binding *known, bool is_only_called)
+{
+    const struct entry_patch *patch = find_entry_hook(known->function, known->definition);
+    if (!patch)
+        return binding_for(known->function, known->definition);
+    return is_only_called && known->function->shape != SHAPE_REALLOCATE_SIX ? binding_for_entry(known->function, patch)
+                                                                            : NULL;
+}
+
+/* Returns false for a slot that holds a definition and not its stub, where that lets calls go unseen. */
+static bool patch_slot(struct word_writer *writer, uintptr_t slot, const char *name, bool is_only_called,
+                       enum patch_action action)
 {
     uintptr_t value = *(const volatile uintptr_t *)slot, original = without_stubs(value);
     const struct binding *binding = binding_find(name, original);
-    bool is_recorded = binding && is_chosen(binding->function) && binding->function->shape < SHAPE_LOOKUP;
+    bool is_recorded = binding && is_chosen(binding->function) && binding->function->shape < SHAPE_LOOKUP &&
+                       !find_entry_hook(binding->function, original);
     if (action == CHECK)
         return value != original || !is_recorded;
     if (action == UNHOOK)
@@ -141,6 +168,7 @@ static bool patch_slot(struct word_writer *writer, uintptr_t slot, const char *n
     /* Where a program that is not position-independent takes the address of free, that is its own PLT stub. */
     bool is_loader_free =
         object_is_loader(writer->object) && strcmp(name, "free") == 0 && (binding || original == (uintptr_t)free);
+    binding = binding ? choose_binding(binding, is_only_called) : NULL;
     if (is_loader_free && !(binding = binding_for(&loader_free, binding ? binding_stub(binding) : original)))
         return false;
     if (!binding || !is_chosen(binding->function))
@@ -164,7 +192,7 @@ static void patch_copied_variable(struct word_writer *writer, const Elf64_Rela *
     for (uintptr_t slot = start; slot + sizeof slot <= start + size; slot += sizeof slot) {
         const struct binding *binding = binding_find(NULL, without_stubs(*(const volatile uintptr_t *)slot));
         if (binding)
-            patch_slot(writer, slot, binding->function->name, action);
+            patch_slot(writer, slot, binding->function->name, false, action);
     }
 }
 
@@ -183,7 +211,7 @@ static void patch_relocations(struct word_writer *writer, struct relocations rel
             continue;
         /* The program may have changed a variable since it was hooked, which is no failure. */
         bool must_be_hooked = action == HOOK || (action == CHECK && type != RELOCATION_DATA);
-        if (!patch_slot(writer, slot, name, action) && must_be_hooked)
+        if (!patch_slot(writer, slot, name, type == RELOCATION_CALL, action) && must_be_hooked)
             session_warn(WARNING_UNHOOKED_SLOT);
     }
 }
@@ -195,7 +223,7 @@ static void patch_loader_pointers(struct word_writer *writer, enum patch_action 
     struct relro relro = relro_of(writer->object);
     for (uintptr_t slot = (relro.start + 7) & -(uintptr_t)8; slot < relro.end; slot += sizeof slot)
         for (size_t i = 0; *(const uintptr_t *)slot >= PAGE_BYTES && i < sizeof names / sizeof *names; i++)
-            patch_slot(writer, slot, names[i], action);
+            patch_slot(writer, slot, names[i], true, action);
 }
 
 static void patch_slots(const struct linked_object *object, enum patch_action action)
@@ -267,7 +295,8 @@ long patch_all(struct patch_choices choices)
     is_catching_up = false;
     is_patched = true;
     loader_free_is_hooked = false;
-    allocator_code.count = 0;
+    allocator_code_clear();
+    entry_hooks_add_libc_allocator();
     memset(first_definitions_seen, 0, sizeof first_definitions_seen);
     hook_objects(true);
     if (loader_free_is_hooked)

@@ -3,6 +3,7 @@
  * - each slot that holds the address of a hooked definition;
  * - that definition's dynamic symbol, so that whatever the loader binds later arrives hooked: a lazy slot, or a plugin
  *   before its constructors run. The loader still chooses the definition.
+ * Where a definition's entry is hooked, only the slots through which it is called change, to save those calls a detour.
  */
 #pragma once
 

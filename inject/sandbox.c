@@ -145,7 +145,7 @@ static long after_call(bool has_confined, long result)
 int sandbox_make_prctl(real_function *real, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e)
 {
     bool has_confined = before_prctl((int)a, b, c);
-    return (int)after_call(has_confined, (int)real(a, b, c, d, e));
+    return (int)after_call(has_confined, (int)real(a, b, c, d, e, 0));
 }
 
 long sandbox_make_syscall(long number, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e)

@@ -2,8 +2,9 @@
 #pragma once
 
 #define MAX_BINDINGS 1024
-#define BINDING_SIZE 32
+#define BINDING_SIZE 64
 #define BINDING_REAL_OFFSET 8
+#define BINDING_CODE_OFFSET 16
 #define STUB_SIZE 16
 
 /* The first stubs pass no binding: each is for a function that has six arguments of its own, or more. */

@@ -169,19 +169,11 @@ static const char *advise_on_unexplained(const struct result *result)
     uint32_t unused;
     if (index_find(&result->catalog->string_index, key_of_text("_PyEval_EvalFrameDefault"), &unused))
         return "Python keeps its small objects apart: start it with PYTHONMALLOC=malloc, and record again";
-    /* By whether it has mappings to show, and whether stored pointers can have gone unseen. */
-    static const char *const advice[2][2] = {
-        {"record again with --mmap to see who maps memory",
-         "record again with --mmap to see who maps memory, or with `heapattach run` to see calls through stored "
-         "pointers too"},
-        {"`report --mmap` shows who mapped memory",
-         "`report --mmap` shows who mapped memory; `heapattach run` also sees calls through stored pointers"},
-    };
-    struct trace_facts facts = result_facts(result);
     if (result->is_mappings)
-        return facts.attached ? "`heapattach run` also sees calls through stored pointers"
-                              : "look at what is not recorded: sbrk, thread stacks and static data";
-    return advice[facts.has_mappings][facts.attached];
+        return "look at what is not recorded: sbrk, static data, and mappings that grow in use";
+    if (result_facts(result).has_mappings)
+        return "`report --mmap` shows who mapped memory";
+    return "record again with --mmap to see who maps memory, and with --hook-alloc if that is a pool";
 }
 
 static void add_other_growth(caveat_list *caveats, const struct result *result, const char *path)
@@ -207,8 +199,8 @@ static const char *describe_emptiness(const struct result *result)
     if (!result->is_mappings)
         return "no allocation was recorded in the window, or none passes the filters";
     if (result_facts(result).has_mappings)
-        return "the program made no mapping in the window, or none passes the filters; those of libc and the allocator "
-               "are not recorded";
+        return "the program made no mapping in the window, or none passes the filters; those of the loader and the "
+               "allocator are not recorded";
     return "no mapping was recorded in the window, or none passes the filters; recording needs --mmap too";
 }
 

@@ -57,6 +57,8 @@ static const char *const wrapper_functions[] = {
     "xmemdup",
     "ztry*alloc*",
     "valkey_*alloc*",
+    "je_*alloc*", /* Where jemalloc was inlined into its callers. */
+    "imalloc*",
     "strdup",
     "strndup",
     "__strdup",

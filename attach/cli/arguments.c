@@ -4,6 +4,7 @@
 #include "attach/base/units.h"
 #include "attach/cli/options.h"
 #include "attach/cli/suggest.h"
+#include "attach/entries/named_functions.h"
 
 #include <ctype.h>
 #include <getopt.h>
@@ -211,6 +212,15 @@ static bool store_words(struct arguments *arguments, const struct words *words, 
            check_combination(arguments, error);
 }
 
+static bool parse_named_functions(struct arguments *arguments, const string_list *texts, bool frees,
+                                  struct error *error)
+{
+    bool ok = true;
+    for (size_t i = 0; i < texts->count && ok; i++)
+        ok = named_function_parse(&arguments->named_functions, texts->items[i], frees, error);
+    return ok;
+}
+
 bool arguments_parse(struct arguments *arguments, int argc, char **argv, struct error *error)
 {
     *arguments = (struct arguments){.max_growth = NO_LIMIT,
@@ -221,7 +231,9 @@ bool arguments_parse(struct arguments *arguments, int argc, char **argv, struct 
     struct words words = {0};
     bool ok = split_words(&words, argc, argv, error);
     arguments->command = words.command;
-    ok = ok && store_words(arguments, &words, argv + argc, error);
+    ok = ok && store_words(arguments, &words, argv + argc, error) &&
+         parse_named_functions(arguments, &arguments->hook_allocs, false, error) &&
+         parse_named_functions(arguments, &arguments->hook_frees, true, error);
     free(words.options.items);
     free(words.operands.items);
     if (!ok && !error->remedy[0] && words.command && words.command->id != COMMAND_MARK)
@@ -235,6 +247,9 @@ void arguments_deinit(struct arguments *arguments)
 {
     free(arguments->pids.items);
     free(arguments->traces.items);
+    for (size_t i = 0; i < arguments->named_functions.count; i++)
+        free(arguments->named_functions.items[i].name);
+    free(arguments->named_functions.items);
     for (const struct option_spec *option = options; option->name; option++)
         if (option->kind == OPTION_LIST)
             free(((string_list *)((char *)arguments + option->field))->items);

@@ -3,6 +3,7 @@
 
 #include "attach/base/error.h"
 #include "attach/base/memory.h"
+#include "attach/entries/inventory.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -24,9 +25,10 @@ struct arguments {
 
     const char *output, *color;
     bool force, mmap;
-    string_list debug_dirs;
+    string_list debug_dirs, hook_allocs, hook_frees;
 
     /* Recording. */
+    named_function_list named_functions; /* What `hook_allocs` and `hook_frees` say. */
     const char *mark, *on_full;
     bool foreground, children, raw, summary, ignore_seccomp;
     uint64_t until_exit, duration, timeout, every, sample, max_size, max_memory, depth;

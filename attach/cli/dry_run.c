@@ -2,7 +2,8 @@
 #include "attach/base/text.h"
 #include "attach/cli/commands.h"
 #include "attach/cli/print.h"
-#include "attach/process/blind_spots.h"
+#include "attach/cli/recording.h"
+#include "attach/entries/coverage.h"
 #include "attach/process/program.h"
 #include "attach/ptrace/injection.h"
 #include "attach/ptrace/libc.h"
@@ -38,16 +39,28 @@ static void append_word(char **list, const char *word)
     *list = longer;
 }
 
-static void print_allocators(const struct program *program)
+static void print_allocator(const struct coverage *coverage, size_t index)
 {
-    char *paths = NULL;
-    for (size_t i = 0; i < program->modules.count; i++) {
-        const struct program_module *module = &program->modules.items[i];
-        if (module->role == ROLE_ALLOCATOR || module->role == ROLE_HOLDS_ALLOCATOR)
-            append_word(&paths, module->path);
+    static const char *const ways[] = {"hooked at their entries", "seen in the functions that they call",
+                                       "hooked only through slots", "cannot be patched safely"};
+    const struct inventory *inventory = &coverage->inventory;
+    char *names[LENGTH_OF(ways)] = {0};
+    for (size_t i = 0; i < inventory->functions.count; i++) {
+        const struct entry_function *function = &inventory->functions.items[i];
+        size_t way = coverage_has_entry(coverage, function) ? 0
+                     : function->forwards_to                ? 1
+                     : function->has_slots                  ? 2
+                                                            : 3;
+        if (function->allocator == index)
+            append_word(&names[way], function->name);
     }
-    print_row("allocator", "%s", paths ? paths : "glibc's malloc");
-    free(paths);
+    print_row("allocator", "%s, in %s", inventory->allocators.items[index].name,
+              inventory->allocators.items[index].path);
+    for (size_t way = 0; way < LENGTH_OF(ways); way++) {
+        if (names[way])
+            print_row("", "%s: %s", ways[way], names[way]);
+        free(names[way]);
+    }
 }
 
 static void print_namespaces(const struct process *process)
@@ -99,9 +112,11 @@ static char *list_imports(const struct program_module *module)
     return names;
 }
 
-static void print_coverage(const struct program *program)
+static void print_coverage(const struct program *program, const struct coverage *coverage)
 {
-    print_row("hooked", "%s: its own calls, as in strdup", program->libc->path);
+    for (size_t i = 0; i < coverage->inventory.allocators.count; i++)
+        print_allocator(coverage, i);
+    print_row("callers", "%s: its own calls, as in strdup", program->libc->path);
     for (size_t i = 0; i < program->modules.count; i++) {
         const struct program_module *module = &program->modules.items[i];
         char *names = module == program->libc || module->role == ROLE_HEAPATTACH ? NULL : list_imports(module);
@@ -109,13 +124,11 @@ static void print_coverage(const struct program *program)
             print_row("", "%s: %s", module->path, names);
         free(names);
     }
-    print_row("missed", "blocks allocated before the attach, and calls through a saved pointer to malloc or free");
-    struct blind_spots blind_spots = blind_spots_find(program->process);
-    if (blind_spots.unseen)
-        print_row("", "%s", blind_spots.unseen);
-    if (blind_spots.idle)
-        print_row("", "%s", blind_spots.idle);
-    blind_spots_deinit(&blind_spots);
+    print_row("missed", "blocks allocated before the attach");
+    if (coverage->inventory.unseen)
+        print_row("", "%s", coverage->inventory.unseen);
+    if (coverage->inventory.note)
+        print_row("", "%s", coverage->inventory.note);
     pid_array descendants = {0};
     process_list_descendants(program->process, &descendants);
     if (descendants.count)
@@ -123,17 +136,21 @@ static void print_coverage(const struct program *program)
     free(descendants.items);
 }
 
-static bool print_program(const struct program *program, struct error *error)
+static bool print_program(const struct program *program, const struct arguments *arguments, struct error *error)
 {
     if (!program_check(program, error))
         return false;
     if (!program->libc)
         return error_set(error, "it has not loaded the C library");
     print_row("libc", "%s (glibc 2.%u or later)", program->libc->path, program_glibc_minor(program));
-    print_allocators(program);
-    print_coverage(program);
+    struct inventory_request request = inventory_request_from(arguments);
+    struct coverage coverage;
+    coverage_init(&coverage, program->process, &request);
+    print_coverage(program, &coverage);
     struct libc libc;
-    return libc_init(&libc, program, error);
+    bool usable = libc_init(&libc, program, error) && coverage_check_names(&coverage, error);
+    coverage_deinit(&coverage);
+    return usable;
 }
 
 static bool print_threads(const struct process *process, bool ignore_seccomp, struct error *error)
@@ -149,17 +166,17 @@ static bool print_threads(const struct process *process, bool ignore_seccomp, st
     return usable;
 }
 
-static bool print_process(const struct process *process, bool ignore_seccomp, struct error *error)
+static bool print_process(const struct process *process, const struct arguments *arguments, struct error *error)
 {
     char *path = process_executable_path(process);
     print_row("process", "%d (%s), user %u", process->pid, process->name, process->uid);
     print_row("executable", "%s", path);
     free(path);
     print_namespaces(process);
-    bool usable = print_threads(process, ignore_seccomp, error);
+    bool usable = print_threads(process, arguments->ignore_seccomp, error);
 
     struct program program;
-    usable &= program_init(&program, process, error) && print_program(&program, error);
+    usable &= program_init(&program, process, error) && print_program(&program, arguments, error);
     program_deinit(&program);
     struct injection_presence presence = injection_find(process);
     if (presence.channel_of_another_version) {
@@ -175,8 +192,8 @@ int command_dry_run(const struct arguments *arguments)
 {
     struct process process;
     struct error error;
-    bool usable = process_open(&process, arguments->pids.items[0], &error) &&
-                  print_process(&process, arguments->ignore_seccomp, &error);
+    bool usable =
+        process_open(&process, arguments->pids.items[0], &error) && print_process(&process, arguments, &error);
     process_close(&process);
     if (usable) {
         print_row("verdict", "nothing stands in the way of attaching");

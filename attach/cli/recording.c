@@ -19,6 +19,12 @@ struct injection_options injection_options_from(const struct arguments *argument
                                       .library_size = library_image_size};
 }
 
+struct inventory_request inventory_request_from(const struct arguments *arguments)
+{
+    return (struct inventory_request){arguments->named_functions, arguments->mmap, arguments->debug_dirs.items,
+                                      arguments->debug_dirs.count};
+}
+
 /* A recorder in the background has closed these. */
 static bool names_descriptor(const char *path)
 {
@@ -72,6 +78,7 @@ bool recording_options_from(const struct arguments *arguments, struct recording_
         .until_exit = (pid_t)arguments->until_exit,
         .debug_dirs = arguments->debug_dirs.items,
         .debug_dir_count = arguments->debug_dirs.count,
+        .hooks = inventory_request_from(arguments),
         .injection = injection_options_from(arguments),
         /* Whoever detaches a background recording may have no terminal. */
         .color = (arguments->foreground || arguments->duration || arguments->program) &&

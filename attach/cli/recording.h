@@ -6,6 +6,7 @@
 #include "attach/record/control/reply.h"
 
 struct injection_options injection_options_from(const struct arguments *arguments);
+struct inventory_request inventory_request_from(const struct arguments *arguments);
 
 /* Fails on options that do not go together. */
 bool recording_options_from(const struct arguments *arguments, struct recording_options *options, struct error *error);

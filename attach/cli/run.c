@@ -92,6 +92,9 @@ static int supervise(struct recorder *recorder, struct launch *launch, const str
         return exec_error == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE;
     }
     bool has_trace = print_outcome(recorder);
+    if (recorder_start_reply(recorder)->result == RESULT_FAILED && !has_trace &&
+        recorder_start_reply(recorder)->remarks_size)
+        return STATUS_FAILED;
     if (arguments->children && alive_flag_has_mappings(launch->offer_file)) {
         print_message("warning: descendants have outlived %s, and recording has ended with it", program);
         print_message("keep a daemon in the foreground, or attach to it with --children once it runs");

@@ -41,10 +41,11 @@ static void detach_late(const struct arguments *arguments, pid_t pid, const stru
     bool has_reply = (is_open || (kill(pid, 0) != 0 && errno == ESRCH) || process->start_time) &&
                      saved_reply_take(process->pid ? process->pid : pid, process->start_time, reply);
     struct injection_options options = injection_options_from(arguments);
-    bool is_hooked = presence.library && (presence.channel || reply->result != RESULT_DONE || !has_reply);
+    bool is_hooked =
+        presence.library && (presence.channel || presence.patches || reply->result != RESULT_DONE || !has_reply);
     if (is_hooked && !injection_stop(process, &options, error)) {
         fail(reply, process, "cannot detach from", error);
-    } else if (!has_reply && presence.channel) {
+    } else if (!has_reply && (presence.channel || presence.patches)) {
         remark(reply->remarks, "removed the hooks that a recorder left in %d (%s)", process->pid, process->name);
     } else if (!has_reply) {
         if (is_open)

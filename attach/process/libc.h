@@ -11,6 +11,9 @@ bool libc_is_musl(const struct mapped_object *object);
 /* The address of the first struct link_map of the main namespace, or 0. */
 uint64_t libc_find_first_entry(const struct mapped_object *loader);
 
+/* The part of the C library's code from which its allocator calls its own functions. */
+void libc_find_allocator_code(const struct mapped_object *libc, uint64_t *start, uint64_t *end);
+
 /* Fails for a release that is too old. */
 bool libc_check_release(const struct program *program, struct error *error);
 

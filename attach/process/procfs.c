@@ -12,7 +12,14 @@
 #include <unistd.h>
 
 /* In a stat file, counted from the name. */
-enum { STATE_FIELD = 1, FLAGS_FIELD = 7, START_TIME_FIELD = 20, CODE_START_FIELD = 24, PROCESSOR_FIELD = 37 };
+enum {
+    STATE_FIELD = 1,
+    FLAGS_FIELD = 7,
+    START_TIME_FIELD = 20,
+    CODE_START_FIELD = 24,
+    PROCESSOR_FIELD = 37,
+    BREAK_START_FIELD = 45
+};
 
 char *procfs_read_descriptor(int descriptor, size_t *size)
 {
@@ -56,10 +63,10 @@ bool procfs_read_stat(int directory, const char *path, struct task_stat *stat)
         return false;
     /* The name can hold anything, parentheses too. */
     char *name = strchr(text, '('), *name_end = strrchr(text, ')');
-    char *fields[PROCESSOR_FIELD + 1] = {0}, *rest = name && name_end ? name_end + 1 : NULL;
+    char *fields[BREAK_START_FIELD + 1] = {0}, *rest = name && name_end ? name_end + 1 : NULL;
     for (size_t i = 0; i < LENGTH_OF(fields); i++)
         fields[i] = strsep(&rest, " ");
-    bool parsed = name && fields[PROCESSOR_FIELD];
+    bool parsed = name && fields[BREAK_START_FIELD];
     if (parsed) {
         snprintf(stat->name, sizeof stat->name, "%.*s", (int)(name_end - name - 1), name + 1);
         stat->state = fields[STATE_FIELD][0];
@@ -68,6 +75,7 @@ bool procfs_read_stat(int directory, const char *path, struct task_stat *stat)
         stat->child_faults = strtoull(fields[FLAGS_FIELD + 2], NULL, 10);
         stat->start_time = strtoull(fields[START_TIME_FIELD], NULL, 10);
         stat->code_start = strtoull(fields[CODE_START_FIELD], NULL, 10);
+        stat->break_start = strtoull(fields[BREAK_START_FIELD], NULL, 10);
         stat->processor = (unsigned)strtoul(fields[PROCESSOR_FIELD], NULL, 10);
     }
     free(text);

@@ -14,6 +14,7 @@ struct task_stat {
     uint64_t start_time;
     uint64_t faults;
     uint64_t code_start;   /* An address in the executable. */
+    uint64_t break_start;  /* Where the heap of brk() begins. */
     uint64_t child_faults; /* Rises with each child that it waits for. */
 };
 

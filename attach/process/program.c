@@ -3,6 +3,7 @@
 #include "attach/process/libc.h"
 #include "attach/process/procfs.h"
 #include "track/base/allocators.h"
+#include "track/base/hash.h"
 #include "track/channel/control.h"
 
 #include <link.h>
@@ -196,4 +197,16 @@ void program_list_loaded(const struct program *program, loader_list *list)
     _Static_assert(offsetof(struct link_map, l_next) == offsetof(struct loader_entry, next), "same layout");
     while (list->count < MOST_LOADED_OBJECTS && process_read(program->process, entry.next, &entry, sizeof entry))
         ARRAY_PUSH(list, entry);
+}
+
+uint64_t program_hash_loaded(const struct program *program, bool is_current)
+{
+    loader_list list = {0};
+    program_list_loaded(program, &list);
+    uint64_t hash = 1;
+    for (size_t i = 0; i < list.count; i++)
+        if (is_current || maps_find(&program->maps, list.items[i].dynamic))
+            hash = hash_combine(hash, list.items[i].dynamic);
+    free(list.items);
+    return hash;
 }

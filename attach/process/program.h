@@ -48,5 +48,8 @@ const struct program_module *program_find(const struct program *program, uint64_
 /* Appends the main namespace as it is now. Without the loader's lock, only the objects loaded at start are certain. */
 void program_list_loaded(const struct program *program, loader_list *list);
 
+/* Changes with that list. Without `is_current`, it leaves out objects that came after the maps were read. */
+uint64_t program_hash_loaded(const struct program *program, bool is_current);
+
 /* The release of glibc as in 2.36, where the result is 36. */
 unsigned program_glibc_minor(const struct program *program);

@@ -82,6 +82,16 @@ static bool check_needed_call(const struct filters *filters, int number, struct 
     return true;
 }
 
+bool filters_allow_writable_code(const struct filters *filters)
+{
+    struct error ignored;
+    struct seccomp_call call = {
+        SYS_mprotect, 1 << PROTECTION_ARGUMENT, {[PROTECTION_ARGUMENT] = PROT_READ | PROT_WRITE | PROT_EXEC}};
+    bool allows_writing = filters_check(filters, &call, &ignored);
+    call.arguments[PROTECTION_ARGUMENT] = PROT_READ | PROT_EXEC;
+    return allows_writing && filters_check(filters, &call, &ignored);
+}
+
 bool filters_init(struct filters *filters, const struct tracee *tracee, bool trusted, bool starts_library,
                   struct error *error)
 {

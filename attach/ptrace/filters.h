@@ -21,6 +21,9 @@ void filters_deinit(struct filters *filters);
 /* The same test as filters_init() makes, for one more call. */
 bool filters_check(const struct filters *filters, const struct seccomp_call *call, struct error *error);
 
+/* Whether the thread survives asking for code to be made writable, and read-only again. */
+bool filters_allow_writable_code(const struct filters *filters);
+
 /* Whether the thread may make this call with any arguments. */
 bool filters_surely_allow(const struct tracee *tracee, long number);
 

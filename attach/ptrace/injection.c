@@ -2,6 +2,7 @@
 #include "attach/process/descriptor.h"
 
 #include "attach/base/clock.h"
+#include "attach/entries/patches.h"
 #include "attach/ptrace/borrow.h"
 #include "attach/ptrace/leftovers.h"
 #include "attach/ptrace/loader.h"
@@ -23,6 +24,8 @@ struct injection {
     injection_channel_callback *on_channel;
     void *context;
     pid_array leftovers;
+    bool has_loaded_library;
+    struct injection_outcome *outcome;
     uint64_t forks_blocked_since; /* When the first of a run of attempts failed to hold forks back. */
 };
 
@@ -42,7 +45,45 @@ static void offer_channel(void *context)
 
 static int32_t call_control(const struct borrowed_thread *thread, uint64_t control, enum control_operation operation)
 {
-    return remote_call_untraced(thread->remote, control, ARGUMENTS(operation));
+    return remote_call_untraced(thread->remote, control,
+                                ARGUMENTS(operation, filters_allow_writable_code(thread->remote->filters)));
+}
+
+/* ptrace writes whole words, and the other bytes of this one keep their values. */
+static bool write_code_byte(const void *tracee, uint64_t address, const uint8_t *byte, size_t size)
+{
+    uint8_t word[sizeof(long)];
+    uint64_t start = address - address % sizeof word;
+    if (size != 1 || !process_read(((const struct tracee *)tracee)->process, start, word, sizeof word))
+        return false;
+    word[address - start] = *byte;
+    return tracee_write_code(tracee, start, word, sizeof word);
+}
+
+static struct patch_writer patch_writer_for(const struct borrowed_thread *thread, uint64_t list)
+{
+    return (struct patch_writer){thread->program->process, list, false, write_code_byte, thread->remote->tracee};
+}
+
+static int32_t install_hooks(const struct injection *injection, const struct borrowed_thread *thread, uint64_t control)
+{
+    struct patch_writer writer = patch_writer_for(thread, injection->outcome->patch_list);
+    /* Those of a recorder that was killed. */
+    patches_undo(&writer);
+    int32_t result = call_control(thread, control, CONTROL_PREPARE_ENTRIES);
+    if (result < 0)
+        return result;
+    patches_apply(&writer);
+    return call_control(thread, control, CONTROL_START);
+}
+
+static int32_t remove_hooks(const struct borrowed_thread *thread, uint64_t control)
+{
+    int32_t result = call_control(thread, control, CONTROL_STOP);
+    struct patch_writer writer = patch_writer_for(thread, loader_find_export(thread->program, PATCHES_SYMBOL));
+    if (result >= 0)
+        patches_undo(&writer);
+    return result;
 }
 
 static enum job_result judge(const struct borrowed_thread *thread, int32_t result, const char *action,
@@ -130,26 +171,34 @@ void injection_explain_another_version(struct error *error)
 static enum job_result start(void *context, const struct borrowed_thread *thread, struct error *error)
 {
     struct injection *injection = context;
-    uint64_t control = loader_find_control(thread->program);
+    uint64_t control = loader_find_export(thread->program, CONTROL_SYMBOL);
     if (is_hooked_by_another_version(thread->program)) {
         injection_explain_another_version(error);
+        return JOB_FAILED;
+    }
+    uint64_t modules_hash = injection->options->modules_hash;
+    if (modules_hash && !injection->has_loaded_library && program_hash_loaded(thread->program, true) != modules_hash) {
+        injection->outcome->has_other_modules = true;
+        error_set(error, "its modules have changed");
         return JOB_FAILED;
     }
     if (!control) {
         enum job_result loading = load_library(injection, thread, error);
         if (loading != JOB_DONE)
             return loading;
-        control = loader_find_control(thread->program);
+        injection->has_loaded_library = true;
+        control = loader_find_export(thread->program, CONTROL_SYMBOL);
     }
     int32_t descriptor = call_control(thread, control, CONTROL_OPEN);
     if (descriptor < 0)
         return judge(thread, descriptor, "create memory to share with the recorder", error);
 
+    injection->outcome->patch_list = loader_find_export(thread->program, PATCHES_SYMBOL);
     enum job_result result = JOB_FAILED;
     if (hand_over_channel(injection, thread, descriptor, error))
-        result = judge(thread, call_control(thread, control, CONTROL_START), "install the hooks", error);
+        result = judge(thread, install_hooks(injection, thread, control), "install the hooks", error);
     if (result == JOB_FAILED)
-        call_control(thread, control, CONTROL_STOP);
+        remove_hooks(thread, control);
     leftovers_close(thread->remote, &injection->leftovers);
     return result;
 }
@@ -157,20 +206,21 @@ static enum job_result start(void *context, const struct borrowed_thread *thread
 static enum job_result stop(void *context, const struct borrowed_thread *thread, struct error *error)
 {
     const struct injection *injection = context;
-    uint64_t control = loader_find_control(thread->program);
-    int32_t result = control ? call_control(thread, control, CONTROL_STOP) : 0;
+    uint64_t control = loader_find_export(thread->program, CONTROL_SYMBOL);
+    int32_t result = control ? remove_hooks(thread, control) : 0;
     if (result >= 0)
         leftovers_close(thread->remote, &injection->leftovers);
     return judge(thread, result, "remove the hooks", error);
 }
 
 bool injection_start(const struct process *process, const struct injection_options *options,
-                     injection_channel_callback *on_channel, void *context, uint64_t *pause_us, struct error *error)
+                     injection_channel_callback *on_channel, void *context, struct injection_outcome *outcome,
+                     struct error *error)
 {
-    struct injection injection = {.options = options, .on_channel = on_channel, .context = context};
+    struct injection injection = {.options = options, .on_channel = on_channel, .context = context, .outcome = outcome};
     leftovers_find(process, &injection.leftovers);
     const struct borrow_job job = {start, &injection, .scratch_size = options->library_size, .starts_library = true};
-    bool started = borrow_thread(process, options, &job, pause_us, error);
+    bool started = borrow_thread(process, options, &job, &outcome->pause_us, error);
     free(injection.leftovers.items);
     return started;
 }
@@ -198,7 +248,12 @@ bool injection_stop(const struct process *process, const struct injection_option
     bool stopped = !(injection.leftovers.count || injection_find(process).library) ||
                    borrow_thread(process, options, &job, NULL, error) || process_state(process) != PROCESS_RUNNING;
     free(injection.leftovers.items);
-    return stopped;
+    /* With a channel, they are those of a recording that has begun since. */
+    struct injection_presence left = stopped ? injection_find(process) : (struct injection_presence){0};
+    if (!left.patches || left.channel)
+        return stopped;
+    return error_set(error,
+                     "it may no longer make its code writable, so some functions keep a jump that passes calls on");
 }
 
 struct injection_presence injection_find(const struct process *process)
@@ -207,6 +262,7 @@ struct injection_presence injection_find(const struct process *process)
     struct error ignored;
     program_init(&program, process, &ignored);
     struct injection_presence presence = {program.heapattach, maps_find_memfd(&program.maps, CHANNEL_MEMFD_NAME),
+                                          patches_are_in_place(process, patches_find_list(&program)),
                                           is_hooked_by_another_version(&program)};
     program_deinit(&program);
     return presence;

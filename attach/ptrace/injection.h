@@ -16,6 +16,7 @@ struct injection_options {
     bool ignore_seccomp; /* Go ahead under a filter that cannot be read. */
     const void *library; /* The bytes of libheapattach.so. Stopping does not need them. */
     size_t library_size;
+    uint64_t modules_hash;     /* Unless it is 0, starting fails if program_hash_loaded() no longer gives this. */
     const atomic_bool *cancel; /* Ends the search, though never a call in progress. May be NULL. */
 };
 
@@ -25,15 +26,22 @@ struct injection_options {
  */
 typedef bool injection_channel_callback(void *context, int descriptor, struct error *error);
 
-/* Loads the library unless it is there, opens a channel and installs the hooks. `pause_us` may be NULL. */
+struct injection_outcome {
+    uint64_t pause_us;
+    bool has_other_modules;
+    uint64_t patch_list; /* Where the library lists the entries that it has had patched. */
+};
+
+/* Loads the library unless it is there, opens a channel and installs the hooks. */
 bool injection_start(const struct process *process, const struct injection_options *options,
-                     injection_channel_callback *on_channel, void *context, uint64_t *pause_us, struct error *error);
+                     injection_channel_callback *on_channel, void *context, struct injection_outcome *outcome,
+                     struct error *error);
 
 /* Removes the hooks and the channel. Succeeds at once if the library is not there, or the program has gone. */
 bool injection_stop(const struct process *process, const struct injection_options *options, struct error *error);
 
 struct injection_presence {
-    bool library, channel;
+    bool library, channel, patches;
     bool channel_of_another_version;
 };
 

@@ -3,6 +3,7 @@
 #include "attach/process/descriptor.h"
 #include "attach/process/procfs.h"
 #include "track/channel/control.h"
+#include "track/channel/entry_plan.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -16,7 +17,8 @@ static bool is_leftover(const struct process *process, int folder, int descripto
     snprintf(name, sizeof name, "%d", descriptor);
     char *link = procfs_read_link(folder, name);
     bool is_ours = link && (strcmp(link, "/memfd:" LIBRARY_MEMFD_NAME " (deleted)") == 0 ||
-                            strcmp(link, "/memfd:" CHANNEL_MEMFD_NAME " (deleted)") == 0);
+                            strcmp(link, "/memfd:" CHANNEL_MEMFD_NAME " (deleted)") == 0 ||
+                            strcmp(link, "/memfd:" PAD_MEMFD_NAME " (deleted)") == 0);
     free(link);
     /* One that is kept across exec was put there on purpose, for children to preload. */
     return is_ours && descriptor_read_flags(process, descriptor) & O_CLOEXEC;

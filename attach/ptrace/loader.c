@@ -39,29 +39,29 @@ bool loader_lock(struct remote *remote)
 }
 
 /* The program was inspected without the lock, so another heapattach may have loaded the library since. */
-static uint64_t find_library(const struct program *program, uint64_t *name)
+static uint64_t find_library(const struct program *program, const char *symbol, uint64_t *name)
 {
     loader_list list = {0};
     program_list_loaded(program, &list);
-    uint64_t control = 0;
-    for (size_t i = 0; i < list.count && !control; i++) {
+    uint64_t address = 0;
+    for (size_t i = 0; i < list.count && !address; i++) {
         const struct loader_entry *loaded = &list.items[i];
         const struct program_module *known = program_find(program, loaded->dynamic);
         struct mapped_object object;
         if ((known && known->object.dynamic == loaded->dynamic && known->role != ROLE_HEAPATTACH) ||
             !object_init(&object, program->process, loaded->bias))
             continue;
-        control = object_find_address(&object, CONTROL_SYMBOL);
+        address = object_find_address(&object, symbol);
         *name = loaded->name;
     }
     free(list.items);
-    return control;
+    return address;
 }
 
-uint64_t loader_find_control(const struct program *program)
+uint64_t loader_find_export(const struct program *program, const char *symbol)
 {
     uint64_t name;
-    return find_library(program, &name);
+    return find_library(program, symbol, &name);
 }
 
 bool loader_explain(const struct process *process, const char *action, int cause, struct error *error)
@@ -201,7 +201,7 @@ static bool call_dlopen(struct remote *remote, const struct program *program, co
     }
     remote_call(remote, libc->dlopen, ARGUMENTS(copy_string(remote, path), libc->dlopen_flags));
     uint64_t name;
-    if (remote->state == REMOTE_IN_HAND && find_library(program, &name)) {
+    if (remote->state == REMOTE_IN_HAND && find_library(program, CONTROL_SYMBOL, &name)) {
         /* Debuggers and backtrace libraries open an object by its name, and that descriptor's number will be reused. */
         process_write(program->process, name, LIBRARY_MEMFD_NAME, sizeof LIBRARY_MEMFD_NAME);
         return true;

@@ -9,8 +9,8 @@
  */
 bool loader_lock(struct remote *remote);
 
-/* The address of the library's control function, or 0 if the library is not loaded. Needs the lock. */
-uint64_t loader_find_control(const struct program *program);
+/* The address of one of the library's symbols, or 0 if the library is not loaded. Needs the lock. */
+uint64_t loader_find_export(const struct program *program, const char *symbol);
 
 enum loader_result { LOADER_DONE, LOADER_FAILED, LOADER_LIST_IS_BUSY, LOADER_CANNOT_HOLD_FORKS };
 

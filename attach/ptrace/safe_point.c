@@ -1,6 +1,7 @@
 #include "attach/ptrace/safe_point.h"
 
 #include "attach/process/procfs.h"
+#include "track/channel/entry_plan.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -152,7 +153,8 @@ static const char *check_frame(const struct safe_points *points, struct frames_s
     enum module_role role = module ? module->role : ROLE_ORDINARY;
     if (role == ROLE_ALLOCATOR && points->will_allocate)
         return in_allocator;
-    if (role == ROLE_HEAPATTACH)
+    const struct mapping *mapping = module ? NULL : maps_find(&points->program->maps, address);
+    if (role == ROLE_HEAPATTACH || (mapping && maps_is_memfd(mapping, PAD_MEMFD_NAME)))
         return "it is inside heapattach's own hooks";
     enum libc_function_kind kind = classify_address(points, address);
     const char *obstacle = check_function(points, seen, kind, address);

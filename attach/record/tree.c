@@ -174,6 +174,7 @@ static void add_member(struct process_tree *tree, const struct found_process *fo
     };
     bool is_named = process->pid == tree->pid && tree->named_file.path;
     if (is_named) {
+        setup.needs_named_functions = found->channel < 0 || !tree->context->options->settings.children;
         setup.file = tree->named_file;
         tree->named_file = (struct trace_file){0};
         tree->start_time = process->start_time;

@@ -105,14 +105,14 @@ static bool is_mostly_holes(const struct stat *status)
            status->st_size / BLOCK_BYTES / MAX_SIZE_PER_STORED_BYTE > status->st_blocks;
 }
 
-struct elf_file *elf_file_create(int fd)
+static struct elf_file *create(int fd, Elf_Cmd access)
 {
     if (fd < 0)
         return NULL;
     struct elf_file *file = xcalloc(1, sizeof *file);
     file->fd = fd;
     if (fstat(fd, &file->status) == 0 && S_ISREG(file->status.st_mode) && !is_mostly_holes(&file->status))
-        file->elf = elf_begin(fd, ELF_C_READ, NULL);
+        file->elf = elf_begin(fd, access, NULL);
     if (elf_kind(file->elf) != ELF_K_ELF) {
         elf_file_destroy(file);
         return NULL;
@@ -121,6 +121,16 @@ struct elf_file *elf_file_create(int fd)
     file->fingerprint = file->build_id.size ? 0 : read_fingerprint(file);
     file->verified_ns = modification_time(&file->status);
     return file;
+}
+
+struct elf_file *elf_file_create(int fd)
+{
+    return create(fd, ELF_C_READ);
+}
+
+struct elf_file *elf_file_create_mapped(int fd)
+{
+    return create(fd, ELF_C_READ_MMAP);
 }
 
 void elf_file_destroy(struct elf_file *file)

@@ -28,6 +28,9 @@ struct elf_file {
 /* Takes the descriptor, which may be -1. Returns NULL unless it is a regular ELF file. */
 struct elf_file *elf_file_create(int fd);
 
+/* Quicker for one look at large tables. It must live within a mapping guard, and what was read may change. */
+struct elf_file *elf_file_create_mapped(int fd);
+
 /* These three take NULL too. */
 void elf_file_destroy(struct elf_file *file);
 bool elf_file_has_dwarf(const struct elf_file *file);

@@ -21,11 +21,12 @@ static void keep_if_fuller(struct symbol_table *table, Elf_Data *symbols, const 
     }
 }
 
-static void read_sections(struct symbol_table *table, Elf *elf)
+static void read_sections(struct symbol_table *table, Elf *elf, uint32_t type)
 {
     GElf_Shdr header;
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
-        if (gelf_getshdr(section, &header) && (header.sh_type == SHT_SYMTAB || header.sh_type == SHT_DYNSYM))
+        if (gelf_getshdr(section, &header) && header.sh_type == type &&
+            header.sh_size / sizeof(Elf64_Sym) > symbol_count(table->symbols))
             keep_if_fuller(table, elf_getdata(section, NULL), elf_getdata(elf_getscn(elf, header.sh_link), NULL));
 }
 
@@ -85,15 +86,22 @@ static void read_segments(struct symbol_table *table, Elf *elf)
                    loaded_data(elf, dynamic_value(elf, DT_STRTAB), dynamic_value(elf, DT_STRSZ), ELF_T_BYTE));
 }
 
-void symbol_table_init(struct symbol_table *table, const struct elf_file *image, const struct elf_file *debug_file)
+void symbol_table_read(struct symbol_table *table, const struct elf_file *image, const struct elf_file *debug_file)
 {
     *table = (struct symbol_table){0};
     if (debug_file)
-        read_sections(table, debug_file->elf);
-    if (image)
-        read_sections(table, image->elf);
+        read_sections(table, debug_file->elf, SHT_SYMTAB);
+    /* In this order, so that the smaller one is mostly not read. */
+    if (image) {
+        read_sections(table, image->elf, SHT_SYMTAB);
+        read_sections(table, image->elf, SHT_DYNSYM);
+    }
     if (image && !table->symbols)
         read_segments(table, image->elf);
+}
+
+void symbol_table_index(struct symbol_table *table)
+{
     GElf_Sym symbol;
     for (int i = 0; gelf_getsym(table->symbols, i, &symbol); i++) {
         int type = GELF_ST_TYPE(symbol.st_info);

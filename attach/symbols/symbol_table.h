@@ -11,7 +11,8 @@ struct symbol_table {
 };
 
 /* Takes the fullest table that either file has. Both may be NULL, and must outlive the table. */
-void symbol_table_init(struct symbol_table *table, const struct elf_file *image, const struct elf_file *debug_file);
+void symbol_table_read(struct symbol_table *table, const struct elf_file *image, const struct elf_file *debug_file);
+void symbol_table_index(struct symbol_table *table); /* For symbol_table_find(). */
 void symbol_table_deinit(struct symbol_table *table);
 
 /* The best-known of the symbols whose extent holds the address, still mangled; or NULL. */

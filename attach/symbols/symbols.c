@@ -233,13 +233,12 @@ static void load(struct symbol_file *file)
     file->is_loaded = true;
     load_debug_info(file);
     struct elf_file *image = file->image, *debug_file = file->debug_file;
-    symbol_table_init(&file->table, image, debug_file);
+    symbol_table_read(&file->table, image, debug_file);
     forget_if_changed(file, &image);
     forget_if_changed(file, &debug_file);
-    if (image != file->image || debug_file != file->debug_file) {
-        symbol_table_deinit(&file->table);
-        symbol_table_init(&file->table, image, debug_file);
-    }
+    if (image != file->image || debug_file != file->debug_file)
+        symbol_table_read(&file->table, image, debug_file);
+    symbol_table_index(&file->table);
     if (!file->loss)
         file->loss = describe_missing_file(file);
 }

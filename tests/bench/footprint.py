@@ -62,7 +62,7 @@ def time_attaching(workload: Workload) -> tuple[float, float, float]:
     return pause, command * 1e3, (command + rest) * 1e3
 
 
-def read_gaps(running: Running) -> list[float]:
+def read_figures(running: Running) -> list[float]:
     return [float(field) for field in running.await_line("done").split()[1:]]
 
 
@@ -72,7 +72,7 @@ def longest_gaps() -> list[float]:
     time.sleep(0.02)
     quietly(HEAPATTACH, "-o", "trace.zst", running.pid)
     running.send("\n")
-    gaps = sorted(read_gaps(running))
+    gaps = sorted(read_figures(running))
     finish(running)
     return gaps
 
@@ -86,6 +86,27 @@ def show_attaching(runs: int) -> None:
         row(f"{workload.name}: attach, detach and report", f"{whole:.0f} ms")
     other, borrowed = map(statistics.median, zip(*(longest_gaps() for _ in range(runs))))
     row("longest gap that two napping threads see themselves", f"{borrowed:.1f} ms and {other:.1f} ms")
+
+
+def time_pair(program: str, options: list[str] | None) -> float:
+    running = Running(Workload("pairs", [program]))
+    if options is not None:
+        attach(running, *options)
+    running.send("\n")
+    (nanoseconds,) = read_figures(running)
+    running.finish() if options is None else finish(running)
+    return nanoseconds
+
+
+def show_entries(runs: int) -> None:
+    print("| A malloc and a free | Alone | Recording adds | Sampling adds |\n|---|---|---|---|")
+    for name, flags in [("glibc, through slots", []), ("glibc, through stored pointers", ["-DSTORED"]),
+                        ("jemalloc, through slots", ["-ljemalloc"]),
+                        ("jemalloc, linked in", ["-l:libjemalloc_pic.a", "-lm"])]:
+        program = built("pairs.c", *flags)
+        alone, recorded, sampled = (min(time_pair(program, options) for _ in range(runs))
+                                    for options in (None, [], ["--sample", "512k"]))
+        row(name, f"{alone:.1f} ns | {recorded - alone:.1f} ns | {sampled - alone:.1f} ns")
 
 
 def added_to_target(threads: int) -> float:
@@ -141,7 +162,7 @@ def show_largest(runs: int) -> None:
     pair = [Running(hoard("largest", blocks)) for _ in range(2)]
     for running in pair:
         running.send("\n")
-    gap, wait = map(max, zip(*map(read_gaps, pair)))
+    gap, wait = map(max, zip(*map(read_figures, pair)))
     for running in pair:
         running.finish()
     row("two copies, neither recorded", f"| {gap:.1f} ms | {wait:.1f} ms |")
@@ -151,7 +172,7 @@ def show_largest(runs: int) -> None:
             running = Running(hoard("largest", blocks))
             recorder = attach(running)
             running.send("\n")
-            gap, wait = read_gaps(running)
+            gap, wait = read_figures(running)
             quietly(HEAPATTACH, "--mark", "read", running.pid)
             peak = memory(recorder, "VmHWM")
             quietly(HEAPATTACH, "--detach", running.pid)

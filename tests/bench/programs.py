@@ -38,12 +38,12 @@ def quietly(*command: str) -> str:
     return result.stdout
 
 
-def built(source: str) -> str:
-    program = BUILD / "bench" / Path(source).stem
+def built(source: str, *flags: str) -> str:
+    program = BUILD / "bench" / "".join([Path(source).stem, *flags])
     if not program.exists() or program.stat().st_mtime < (SOURCES / source).stat().st_mtime:
         program.parent.mkdir(exist_ok=True)
         compiler = "g++" if source.endswith(".cpp") else "gcc"
-        quietly(compiler, "-O2", "-g", "-pthread", str(SOURCES / source), "-o", str(program))
+        quietly(compiler, "-O2", "-g", "-pthread", str(SOURCES / source), *flags, "-o", str(program))
     return str(program)
 
 

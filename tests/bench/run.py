@@ -17,6 +17,7 @@ SECTIONS: dict[str, Callable[[int], None]] = {
     "synthetic": lambda runs: cost.compare_workloads(programs.synthetic(), runs),
     "real": lambda runs: cost.compare_workloads(programs.real(), runs),
     "modes": lambda runs: cost.compare_modes(programs.synthetic()[0], runs),
+    "entries": footprint.show_entries,
     "attaching": footprint.show_attaching,
     "memory": footprint.show_memory,
     "largest": footprint.show_largest,

@@ -31,7 +31,7 @@ def record(spawn):
     """The traces of the manual's recipe, with these requests as the load."""
     def record(*load, warm_up=("idle 0",), options=(), source="growing_service.c", **environment):
         service = ready(spawn(compile_target(source), env={**os.environ, **environment}))
-        attach(service.pid, *options)
+        attach(service.pid, *options, *["--hook-alloc=hide_block"] * ("hidden" in str(load)))
         order(service, *warm_up)
         heapattach("--mark", "warm", service.pid)
         order(service, *load)
@@ -48,7 +48,7 @@ def memory(trace):
 
 
 @pytest.mark.parametrize("options", [[], ["--summary"], ["--raw"], ["--sample", "16k"]], ids=str)
-@pytest.mark.parametrize("way", ["pointer", "mmap", "sbrk", "spikes"])
+@pytest.mark.parametrize("way", ["hidden", "mmap", "sbrk", "spikes"])
 def test_growth_that_no_hook_sees_gets_no_verdict(record, way, options):
     traces = record("malloc 200", f"{way} 8192", options=options)
     assert "unexplained" in gate(traces, status=4)
@@ -61,6 +61,11 @@ def test_growth_that_no_hook_sees_gets_no_verdict(record, way, options):
     gate(traces, "--max-growth", "16M", status=0)
     assert "rss-growth is +" in gate(traces, "--max-rss-growth", "4M", status=1)
     gate(traces, "--max-rss-growth", "16M", status=0)
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_a_leak_through_a_stored_pointer_fails(record, allocator):
+    assert "by_stored_pointer" in gate(record("pointer 8192", LD_PRELOAD=ALLOCATORS[allocator]), status=1)
 
 
 def test_new_shared_memory_gets_no_verdict(record):
@@ -76,7 +81,7 @@ def test_every_limit_is_in_doubt(record):
 
 
 @pytest.mark.parametrize("allocator", ALLOCATORS)
-@pytest.mark.parametrize("way", ["pointer", "mmap", "spikes"])
+@pytest.mark.parametrize("way", ["hidden", "mmap", "spikes"])
 def test_it_is_noticed_under_every_allocator(record, allocator, way):
     gate(record(f"{way} 8192", LD_PRELOAD=ALLOCATORS[allocator]), status=4)
 
@@ -119,11 +124,11 @@ def test_freed_memory_that_the_allocator_keeps_is_no_leak(record, allocator, way
 
 @pytest.mark.parametrize("warm_up, load", [(["fragment 32768"], []), ([], ["fragment 32768"])])
 def test_an_unseen_leak_into_kept_memory_gets_no_verdict(record, warm_up, load):
-    gate(record(*load, "pointer 8192", warm_up=warm_up), status=4)
+    gate(record(*load, "hidden 8192", warm_up=warm_up), status=4)
 
 
 @pytest.mark.parametrize("allocator", ALLOCATORS)
-@pytest.mark.parametrize("way", ["mmap-requests", "pointer-requests"])
+@pytest.mark.parametrize("way", ["mmap-requests", "hidden-requests"])
 def test_peaks_that_the_warm_up_had_too_hide_no_leak_under_continuous_load(record, allocator, way):
     for kib, status in (0, 0), (6144, 4):
         traces = record(f"{way} {kib}", warm_up=["busy 2", f"{way} 0"], LD_PRELOAD=ALLOCATORS[allocator])
@@ -228,7 +233,7 @@ def test_an_older_summary_line_that_mixes_sizes_counts_no_longer_than_its_blocks
 
 
 def test_growth_before_the_window_does_not_count(record):
-    gate(record("idle 0", warm_up=["mmap 8192", "pointer 8192", "lasting-child 8192"]), status=0)
+    gate(record("idle 0", warm_up=["mmap 8192", "hidden 8192", "lasting-child 8192"]), status=0)
 
 
 def test_a_baseline_that_grew_alike_lets_it_pass(record):
@@ -245,11 +250,11 @@ def test_recorded_mappings_explain_their_growth(record):
 
 
 def test_the_advice_leaves_out_what_was_tried(record):
-    assert "`heapattach run`" in gate(record("sbrk 8192"), status=4)
+    assert "record again with --mmap" in gate(record("sbrk 8192"), status=4)
     heapattach("run", "--mmap", "-o", "run", "--", program(), "sbrk", 8192)
     for options, advice in ([], "`report --mmap`"), (["--mmap"], "sbrk"):
         report = heapattach("report", *options, "run").stdout
-        assert advice in report and "`heapattach run`" not in report
+        assert advice in report and "record again" not in report
 
 
 def test_a_trace_without_mappings_gives_the_true_cause(record):

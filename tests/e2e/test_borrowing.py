@@ -249,8 +249,8 @@ def test_spare_code_is_written_only_when_needed_and_never_over_that_of_another_v
 
     def last_pages_of_code(process):
         lines = [line.split() for line in Path(f"/proc/{process.pid}/maps").read_text().splitlines()]
-        starts = [int(line[0].split("-")[1], 16) - 4096 for line in lines
-                  if line[1] == "r-xp" and re.search(r"/(ld-|libc[.-]|forker)", line[-1])]
+        starts = {line[-1]: int(line[0].split("-")[1], 16) - 4096 for line in lines
+                  if line[1] == "r-xp" and re.search(r"/(ld-|libc[.-]|forker)", line[-1])}.values()
         with open_memory(process) as memory:
             return {start: os.pread(memory.fileno(), 4096, start) for start in starts}
 

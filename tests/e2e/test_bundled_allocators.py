@@ -1,4 +1,4 @@
-"""An allocator inside the executable spoils the verdict if it is in use, and only then."""
+"""An allocator inside the executable that cannot be hooked spoils the verdict if it is in use, and only then."""
 
 import os
 
@@ -7,7 +7,8 @@ import pytest
 from harness import compile_target, heapattach, report_json
 
 PYTHON = ("-DPYTHON", "-Wl,--export-dynamic-symbol=*Py_*")
-STRIPPED = pytest.mark.parametrize("strip", [(), ("-s",)], ids=["symbols", "stripped"])
+UNHOOKED = pytest.mark.parametrize("flags", [("-s",), PYTHON, (*PYTHON, "-s")],
+                                   ids=["stripped", "python", "stripped-python"])
 
 
 def unseen_allocator(spawn, flags, first_line, **settings):
@@ -22,17 +23,19 @@ def unseen_allocator(spawn, flags, first_line, **settings):
     return warning
 
 
-@STRIPPED
-@pytest.mark.parametrize("flags", [(), PYTHON], ids=["program", "python"])
-def test_an_idle_allocator_leaves_the_verdict(spawn, strip, flags):
-    assert unseen_allocator(spawn, flags + strip, "malloc") is None
-    assert ("has not used it so far" in heapattach("report", "trace").stdout) == (flags != PYTHON)
+@UNHOOKED
+def test_an_idle_allocator_leaves_the_verdict(spawn, flags):
+    assert unseen_allocator(spawn, flags, "malloc") is None
+    assert ("has not used it so far" in heapattach("report", "trace").stdout) == ("-DPYTHON" not in flags)
 
 
-@STRIPPED
-@pytest.mark.parametrize("flags", [(), PYTHON], ids=["program", "python"])
-def test_an_allocator_that_has_a_heap_is_reported(spawn, strip, flags):
-    assert "mimalloc" in unseen_allocator(spawn, flags + strip, "bundled")
+@UNHOOKED
+def test_an_allocator_that_has_a_heap_is_reported(spawn, flags):
+    assert "mimalloc" in unseen_allocator(spawn, flags, "bundled")
+
+
+def test_one_that_has_symbols_is_hooked(spawn):
+    assert unseen_allocator(spawn, (), "bundled") is None
 
 
 @pytest.mark.parametrize("flags, settings", [((), {"PYTHONMALLOC": "mimalloc"}), (("-DFREE_THREADED",), {})])

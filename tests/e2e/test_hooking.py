@@ -160,23 +160,8 @@ def test_a_program_under_a_sanitizer(spawn, sanitizer):
         assert sum_at(record(process), "make_node", "leaked_bytes") == (28800,)
 
 
-def test_a_static_allocator_is_said_and_gives_no_verdict(spawn):
-    process = start(spawn, target("known.c", "-l:libjemalloc_pic.a", "-lm"), 1)
-    with recording(process, status=(0, 4)) as attached:
-        work(process)
-    assert "linked in statically" in attached.stderr
-    assert "linked in statically" in str(report_json(TRACE)["warnings"])
-    heapattach("check", "--max-leaked", "1G", TRACE, status=4)
-    work(process)
-
-
-def test_frees_through_a_copied_pointer_are_missed_and_not_leaked(spawn):
-    process = start(spawn, target("calls.c"), "hidden_frees")
-    with recording(process):
-        work(process)
-    report = report_json(TRACE)
-    assert (report["missed_frees"], report["totals"]["leaked_allocations"]) == (99, 1)
-    heapattach("check", "--max-leaked", "0", TRACE, status=4)
+def test_frees_through_a_copied_pointer_are_seen(spawn):
+    assert record_calls(start(spawn, target("calls.c"), "hidden_frees")) == pairs("malloc", "free", *[400] * 100)
 
 
 def test_a_slot_that_is_reached_twice_is_not_taken_for_unhooked(spawn):

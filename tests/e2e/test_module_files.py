@@ -179,7 +179,7 @@ def test_a_module_that_no_longer_maps_its_file_is_warned_of(spawn, kind):
 @pytest.mark.parametrize("layout, segments", [("joined", "code"), ("separate", "code"), ("separate", "constant")])
 def test_the_file_of_copied_code_is_searched_for_allocators(spawn, layout, segments, memory):
     process, _ = start_copier(spawn, "pie", layout, segments, memory, "-DHIDDEN_ALLOCATOR")
-    assert "jemalloc linked in statically" in heapattach("--dry-run", process.pid).stdout
+    assert "allocator   jemalloc, in" in heapattach("--dry-run", process.pid).stdout
 
 
 def test_a_missing_module_is_warned_of_after_the_vdso():

@@ -1,6 +1,7 @@
 """A process that is hard to attach to is recorded all the same, or refused with the cause and left as it was."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -266,8 +267,10 @@ def test_a_dry_run_describes_the_process_without_waking_it(spawn):
 
 
 @pytest.mark.parametrize("flags", [[], ["-s", "-Wl,--exclude-libs,ALL"]])
-def test_a_dry_run_names_an_allocator_that_no_hook_reaches(spawn, flags):
+def test_a_dry_run_names_a_linked_in_allocator_and_how_it_is_hooked(spawn, flags):
     process = ready(spawn(target("confined", "-l:libjemalloc_pic.a", "-lm", *flags), "plain"))
-    assert "linked in statically" in heapattach("--dry-run", process.pid).stdout
-    cycle(process.pid, status=(0, 4))
+    listing = heapattach("--dry-run", process.pid).stdout
+    assert re.search(r"allocator +jemalloc, in \S+/confined\n +hooked at their entries: malloc, free,", listing)
+    assert ("stripped" in listing) == bool(flags)
+    cycle(process.pid)
     assert process.ask() == "leaked"

@@ -143,7 +143,8 @@ def test_the_library_makes_only_the_calls_that_are_listed(spawn):
     made = {f"SYS_{name}" for name, _ in calls}
     assert {"SYS_memfd_create", "SYS_mprotect", "SYS_mremap"} <= made <= allowed
     protections = {found for _, rest in calls for found in re.findall(r"PROT_[A-Z_|]+", rest)}
-    assert protections == {item.replace(" ", "") for item in listed("LIBRARY_PROTECTIONS")}
+    assert protections == {"PROT_READ|PROT_EXEC", *(item.replace(" ", "") for item in listed("LIBRARY_PROTECTIONS"))}
+    assert not [rest for name, rest in calls if name == "mprotect" and "PROT_EXEC" in rest]
 
 
 @pytest.mark.parametrize("layout", ["-Wl,-z,noseparate-code", "-fuse-ld=gold"])

@@ -1,6 +1,7 @@
 """Stacks equal libunwind's or are marked as cut, and no stack harms the program."""
 
 import array
+import itertools
 import sys
 from pathlib import Path
 
@@ -24,13 +25,13 @@ for line in sys.stdin:
 
 
 def oracle_stacks(pid):
-    """What libunwind saw under each hook, without the hook's frame: (block, size, return addresses)."""
+    """What libunwind saw under each hook, without the hook's frames: (block, size, return addresses)."""
     words, hooks, at = array.array("Q", Path("oracle").read_bytes()), library_code(pid), 0
     while at < len(words):
-        block, size, hook, *stack = words[at + 1:at + words[at]]
+        block, size, *stack = words[at + 1:at + words[at]]
         at += words[at]
-        if hook in hooks:
-            yield block, size, stack
+        if stack[0] in hooks:
+            yield block, size, list(itertools.dropwhile(lambda address: address in hooks, stack))
 
 
 def compare_with_libunwind(spawn, *command, options=()):

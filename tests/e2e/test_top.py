@@ -106,7 +106,7 @@ def test_it_shows_the_whole_warning_of_unexplained_growth(top, spawn):
     terminal = top(target.pid)
     terminal.expect(rf"\({target.pid}\)  recording")
     assert target.ask("mapping") == "done"
-    terminal.expect(r"MiB of the process's growth is unexplained(.|\n)*--mmap(.|\n)*pointers\s+too")
+    terminal.expect(r"MiB of the process's growth is unexplained(.|\n)*--mmap(.|\n)*is\s+a\s+pool")
     terminal.press("q")
     terminal.expect_exit()
 

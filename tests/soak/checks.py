@@ -11,6 +11,8 @@ from borrowing import (CHILD_STEPS, IS_ROOT, allocator_flags, attach_while_execu
                        descriptors, expect_alive, expect_intact, plugin, ready, record_leak,
                        record_with_fewest_calls_allowed, state_target, status_field, survives_each_kill, target,
                        wait_until_asleep)
+from entries import ARCHIVES, FIXED, changed_code, debug, entry_target, without_write_execute
+from harness import heapattach
 from services import SERVICES, survives_cycles
 
 CYCLES = int(os.environ["SOAK_CYCLES"])
@@ -44,6 +46,30 @@ def test_cycles_leave_the_target_alive_and_no_larger(spawn, command):
     assert later_files <= files + 1
     assert later_mappings <= mappings + 8
     assert later_memory <= memory + SLACK_KIB
+
+
+ENTRY_TARGETS = {"glibc": (), "jemalloc": ARCHIVES["jemalloc"], "tcmalloc-fixed": (*FIXED, *ARCHIVES["tcmalloc"])}
+
+
+@pytest.mark.parametrize("may_write_code", [True, False], ids=["plain", "no-write-execute"])
+@pytest.mark.parametrize("allocator", ENTRY_TARGETS)
+def test_entries_are_patched_under_running_threads_and_a_debugger(spawn, allocator, may_write_code):
+    wrapper = [] if may_write_code else [without_write_execute()]
+    process = ready(spawn(*wrapper, entry_target("stored.c", *ENTRY_TARGETS[allocator]), "busy"))
+    options = [] if IS_ROOT else ["--ignore-seccomp"]
+    for _ in range(-(-CYCLES // 1000)):
+        cycle(process.pid, 50, *options)
+        heapattach("--force", "-o", "debugged.zst", "--sample", "64k", *options, process.pid)
+        debug(process.pid, "malloc", "calloc", "realloc", "free")
+        heapattach("--detach", *options, process.pid)
+        assert process.ask() == "done" and not changed_code(process.pid)
+
+
+def test_a_kill_at_every_step_of_patching_leaves_no_byte_behind(spawn):
+    def check(process):
+        assert process.ask() == "done" and not changed_code(process.pid)
+    program = entry_target("stored.c", *ENTRY_TARGETS["tcmalloc-fixed"])
+    survives_each_kill(lambda: ready(spawn(program, "calls")), check, itertools.count(1))
 
 
 @pytest.mark.parametrize("name", SERVICES)

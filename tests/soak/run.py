@@ -15,11 +15,14 @@ def main() -> None:
     parser.add_argument("--cycles", type=int, default=10_000, help="in all, shared between the targets (%(default)s)")
     parser.add_argument("--sysroot", type=Path, action="append", default=[], metavar="DIR",
                         help="also try the glibc in this sysroot, such as conda-forge's sysroot_linux-64")
+    parser.add_argument("--programs", type=Path, action="append", default=[], metavar="DIR",
+                        help="also try the redis-server, valkey-server and mongod in this folder, such as conda-forge's")
     arguments, for_pytest = parser.parse_known_args()
     if arguments.cycles < 1:
         parser.error("--cycles must be at least 1")
     os.environ["SOAK_CYCLES"] = str(arguments.cycles)
     os.environ["SOAK_SYSROOTS"] = os.pathsep.join(str(path.resolve()) for path in arguments.sysroot)
+    os.environ["SOAK_PROGRAMS"] = os.pathsep.join(str(path.resolve()) for path in arguments.programs)
     checks = sorted(str(path) for path in Path(__file__).resolve().parent.glob("check*.py"))
 
     # pytest prints what a failed check's commands and targets wrote. Each check's files stay in its folder.

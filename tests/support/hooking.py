@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections import namedtuple
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from harness import compile_target, heapattach, report_json
 ALLOCATORS = {"glibc": "", "jemalloc": "libjemalloc.so.2", "tcmalloc": "libtcmalloc_minimal.so.4",
               "mimalloc": "libmimalloc.so.2"}
 CALLS = ("malloc free calloc realloc reallocarray posix_memalign aligned_alloc memalign valloc pvalloc new new[] "
-         "delete delete[] mallocx rallocx dallocx").split()
+         "delete delete[] mallocx rallocx dallocx pool").split()
 CUT = 1
 TRACE = "trace"
 
@@ -53,7 +54,7 @@ def record(process, *options):
         work(process)
     report = report_json(TRACE)
     # A sanitizer or an interpreter has memory of its own, which may grow.
-    assert all("process's growth" in warning for warning in report["warnings"]), report["warnings"]
+    assert all(re.search("process's growth|are estimates", warning) for warning in report["warnings"]), report["warnings"]
     assert report["complete"] and not report["missed_frees"]
     return report
 

@@ -2,6 +2,8 @@
  * A service that grows in the way that each line of input asks for: "WAY KIB". Every request also makes an ordinary
  * allocation, so that no trace is empty. As "growing_service WAY KIB" it serves one request and ends.
  */
+#include "tests/targets/hooking/common.h"
+
 #include <pthread.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -33,6 +35,19 @@ static void by_stored_pointer(size_t kib)
 {
     while (kib--)
         touch(stored_malloc(KIB), KIB);
+}
+
+/* The tests name it as a pool's function. What it allocates is then not recorded, and it hands nothing out. */
+FRAME void *hide_block(size_t size)
+{
+    touch(malloc(size), size);
+    return NULL;
+}
+
+static void by_hidden_malloc(size_t kib)
+{
+    while (kib--)
+        hide_block(KIB);
 }
 
 static void by_mmap(size_t kib)
@@ -113,9 +128,9 @@ static void by_mmap_in_requests(size_t kib)
     serve_requests(by_mmap, kib);
 }
 
-static void by_stored_pointer_in_requests(size_t kib)
+static void by_hidden_malloc_in_requests(size_t kib)
 {
-    serve_requests(by_stored_pointer, kib);
+    serve_requests(by_hidden_malloc, kib);
 }
 
 static void *allocate_for_ever(void *unused)
@@ -262,13 +277,14 @@ static void run_helpers(size_t count)
         spawn_and_wait((char *[]){"sh", "-c", ":", NULL});
 }
 
-static void serve(const char *way, size_t amount)
+static void serve_request(const char *way, size_t amount)
 {
     static const struct {
         const char *name;
         void (*grow)(size_t amount);
     } ways[] = {{"malloc", by_malloc},
                 {"pointer", by_stored_pointer},
+                {"hidden", by_hidden_malloc},
                 {"mmap", by_mmap},
                 {"shared", by_shared_mmap},
                 {"sbrk", by_sbrk},
@@ -285,7 +301,7 @@ static void serve(const char *way, size_t amount)
                 {"lasting-program", by_lasting_program},
                 {"stay", by_malloc_and_stay},
                 {"mmap-requests", by_mmap_in_requests},
-                {"pointer-requests", by_stored_pointer_in_requests},
+                {"hidden-requests", by_hidden_malloc_in_requests},
                 {"busy", keep_busy},
                 {"program", by_program},
                 {"helpers", run_helpers}};
@@ -300,7 +316,7 @@ int main(int argc, char **argv)
     program = argv[0];
     stored_malloc = malloc;
     if (argc > 2) {
-        serve(argv[1], strtoul(argv[2], NULL, 10));
+        serve_request(argv[1], strtoul(argv[2], NULL, 10));
         return 0;
     }
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
@@ -308,7 +324,7 @@ int main(int argc, char **argv)
     puts("ready");
     for (char line[64]; fgets(line, sizeof line, stdin); puts("done")) {
         char *amount = line, *way = strsep(&amount, " \n");
-        serve(way, strtoul(amount, NULL, 10));
+        serve_request(way, strtoul(amount, NULL, 10));
     }
     return 0;
 }

@@ -1,4 +1,4 @@
-/* The allocators that heapattach knows, for the library and the command. inject/functions.c lists what is hooked. */
+/* The allocators that heapattach knows, for the library and the command. functions.c lists what is hooked. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,6 +7,7 @@ enum allocator_id {
     ALLOCATOR_JEMALLOC,
     ALLOCATOR_MIMALLOC,
     ALLOCATOR_TCMALLOC,
+    ALLOCATOR_TBB,
     ALLOCATOR_RPMALLOC,
     ALLOCATOR_SNMALLOC,
     ALLOCATOR_MALLOC, /* The C library's, or any other that has only the standard names. Last, as the least telling. */
@@ -19,8 +20,14 @@ struct allocator_kind {
     const char *const *symbols;
     /* A text that only this allocator contains, by which a stripped executable is known. Or NULL. */
     const char *message;
-    /* Whether its functions are hooked in an object that exports the first symbol. */
+    /* How the name of its own shared library begins, which holds nothing else. Or NULL. */
+    const char *library;
+    /* Whether its functions are hooked. */
     bool is_hooked;
+    /* How the names end of the functions that its fast paths fall back on. Or NULL, if those are never inlined. */
+    const char *const *slow_paths;
+    /* Parts of the names of its own functions that call those. */
+    const char *const *own_names;
     /* Where it shares an object with other code: the functions in which it may hold a lock. Or NULL. */
     const char *const *locking_functions;
 };

@@ -42,6 +42,12 @@ bool pages_are_available(size_t address_space, size_t data)
            (!data || fits_under_limit(RLIMIT_DATA, data, PROT_READ | PROT_WRITE));
 }
 
+bool file_size_is_allowed(size_t size)
+{
+    struct rlimit limit = {0};
+    return SYSCALL(SYS_prlimit64, 0, RLIMIT_FSIZE, NULL, &limit) < 0 || size <= limit.rlim_cur;
+}
+
 void pages_leave_free(size_t address_space, size_t data)
 {
     spare_address_space = address_space;

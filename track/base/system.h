@@ -59,6 +59,9 @@ bool pages_are_available(size_t address_space, size_t data);
 /* From now on, a mapping fails if it would leave the process less room than this. */
 void pages_leave_free(size_t address_space, size_t data);
 
+/* Growing a file past the process's limit raises SIGXFSZ. */
+bool file_size_is_allowed(size_t size);
+
 /* These ask the kernel, so they never fault. */
 bool address_is_readable(uintptr_t address);
 bool address_is_writable(uintptr_t address);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "track/base/system.h"
+#include "track/channel/entry_plan.h"
 #include "track/channel/wait_budget.h"
 #include "track/format/call.h"
 
@@ -105,6 +106,7 @@ struct channel {
 
     _Alignas(CACHE_LINE) _Atomic uint64_t chunk_in_use[MAX_CHUNKS / 64];
     struct channel_slot slots[MAX_THREADS];
+    struct entry_plan entry_plan;
     /* The chunks follow in the file from here on, and a chunk_map reaches them. Chunk 0 is never used. */
     _Alignas(PAGE_BYTES) char first_page_of_chunks[PAGE_BYTES];
 };

@@ -12,9 +12,11 @@
 enum control_operation {
     /* Creates and maps the channel. Returns its descriptor, which the caller closes in the target. */
     CONTROL_OPEN,
-    /* Installs the hooks. The caller has filled in the channel's settings. */
+    /* Maps the pads of the channel's entry plan, and makes the wide stores. The caller then writes the single bytes. */
+    CONTROL_PREPARE_ENTRIES,
+    /* Installs the other hooks. The caller has filled in the channel's settings. */
     CONTROL_START,
-    /* Restores every slot and releases the channel, unless a live recorder still has it on. */
+    /* Restores every slot and wide store, and releases the channel, unless a live recorder still has it on. */
     CONTROL_STOP,
 };
 
@@ -24,11 +26,16 @@ enum control_operation {
  * address space or data, and EAGAIN when another thread is in the way and the call should be repeated. It keeps errno
  * and a pending dlerror, allocates nothing, uses under 4 KiB of stack, and takes no lock of the loader's.
  *
+ * `may_write_code` says whether the thread survives an attempt to make code writable, which a wide store needs.
+ *
  * The number in its name changes with the layout of anything that the command and the library share. A command thus
  * overlooks the library of another version, and loads its own beside it.
  */
 #define CONTROL_SYMBOL "heapattach_control_2"
-long heapattach_control(long operation) __asm__(CONTROL_SYMBOL);
+long heapattach_control(long operation, long may_write_code) __asm__(CONTROL_SYMBOL);
+
+/* The library's struct entry_patches. */
+#define PATCHES_SYMBOL CONTROL_SYMBOL "_patches"
 
 /* The system calls that the library makes while it records, and those that it makes besides to open a channel. */
 #define RECORDING_SYSCALLS                                                                                             \
@@ -36,7 +43,7 @@ long heapattach_control(long operation) __asm__(CONTROL_SYMBOL);
         SYS_clock_gettime, SYS_munlock, SYS_tgkill, SYS_prlimit64, SYS_mremap
 #define OPENING_SYSCALLS SYS_memfd_create, SYS_ftruncate, SYS_fcntl, SYS_close
 
-/* All that it passes to mmap and mprotect. It never asks for executable memory. */
+/* All that it passes to mmap and mprotect while it records. To hook entries, it maps code as the loader does. */
 #define LIBRARY_PROTECTIONS PROT_NONE, PROT_READ, PROT_READ | PROT_WRITE
 
 /*

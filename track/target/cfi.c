@@ -2,7 +2,6 @@
 
 #include "track/base/dwarf_cursor.h"
 #include "track/base/system.h"
-#include "track/target/bx.h"
 
 /* dwarf.h has these too, but the library is built with glibc's headers alone. */
 enum instruction {

@@ -1,7 +1,5 @@
 #include "track/target/unwind.h"
 
-#include "track/target/bx.h"
-
 enum {
     MAX_GUESSED_FRAME_SIZE = 1 << 20,
     HINT_COUNT = 512,

@@ -30,6 +30,22 @@ uint64_t libc_find_first_entry(const struct mapped_object *loader)
     return state && process_read(loader->process, state, &entry, sizeof entry) ? entry : 0;
 }
 
+void libc_find_allocator_code(const struct mapped_object *libc, uint64_t *start, uint64_t *end)
+{
+    /* These come from one source file, and the helpers that call them lie between them. */
+    static const char *const names[] = {"malloc", "free", "realloc", "calloc", "memalign", "posix_memalign"};
+    *start = UINT64_MAX;
+    *end = 0;
+    Elf64_Sym symbol;
+    for (size_t i = 0; i < LENGTH_OF(names) && object_find_symbol(libc, names[i], &symbol); i++) {
+        /* An earlier recording may have left the symbol pointing at a stub. */
+        if (object_contains(libc, libc->bias + symbol.st_value)) {
+            *start = MIN(*start, libc->bias + symbol.st_value);
+            *end = MAX(*end, libc->bias + symbol.st_value + symbol.st_size);
+        }
+    }
+}
+
 unsigned program_glibc_minor(const struct program *program)
 {
     /* Each release that adds a function names a symbol version after itself. This finds the newest. */

@@ -1,6 +1,7 @@
 /* How to record. These hold for every process of one command, and outlive its recorder. */
 #pragma once
 
+#include "attach/entries/inventory.h"
 #include "attach/ptrace/injection.h"
 #include "track/drain/drain.h"
 
@@ -14,6 +15,7 @@ struct recording_options {
     pid_t until_exit;                     /* Or 0. */
     const char *const *debug_dirs;
     size_t debug_dir_count;
+    struct inventory_request hooks;
     struct injection_options injection;
     bool color;
 };

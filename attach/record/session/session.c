@@ -3,10 +3,9 @@
 #include "attach/base/clock.h"
 #include "attach/base/remark.h"
 #include "attach/base/thread.h"
-#include "attach/process/blind_spots.h"
 #include "attach/record/common/channel_file.h"
 #include "attach/record/common/messages.h"
-#include "track/channel/alive_flag.h"
+#include "attach/record/session/connection.h"
 
 #include <errno.h>
 #include <semaphore.h>
@@ -32,10 +31,7 @@ struct session {
     ARRAY(char *) marks;
     struct trace_progress progress;
 
-    struct channel *channel;
-    struct alive_flag alive_flag;
-    struct stamp_clock clock;
-    uint64_t pause_us;
+    struct connection connection;
     struct memory_lines memory_lines;
     char *warnings;
     struct session_outcome outcome;
@@ -49,58 +45,10 @@ static void enter_phase(struct session *session, enum session_phase phase)
     eventfd_write(session->context->changes, 1);
 }
 
-static void drop_channel(struct session *session)
-{
-    if (session->channel) {
-        alive_flag_release(&session->alive_flag);
-        channel_file_unmap(session->channel);
-    }
-    session->channel = NULL;
-}
-
-static bool take_channel(void *context, int descriptor, struct error *error)
-{
-    struct session *session = context;
-    const struct session_setup *setup = &session->setup;
-    drop_channel(session);
-    struct channel *channel = session->channel = channel_file_map(descriptor, error);
-    bool needs_listener = session->context->options->settings.children && setup->offered_channel < 0;
-    if (channel && needs_listener) {
-        offer_listener_destroy(session->outcome.listener);
-        session->outcome.listener = offer_listener_create(descriptor, session->context->offers, setup->tree);
-    }
-    close(descriptor);
-    if (!channel)
-        return false;
-    if (needs_listener && !session->outcome.listener)
-        return error_set(error, MESSAGE_NO_THREAD);
-    /* One that made an offer waits for us only until the channel is on. */
-    if (setup->offered_channel >= 0 || setup->is_newcomer)
-        memory_lines_measure_start(&session->memory_lines, channel, setup->is_newcomer && !setup->is_from_start);
-    stamp_clock_init(&session->clock);
-    channel->settings = session->context->options->settings;
-    channel->settings.use_cpu_counter = session->clock.uses_cpu_counter;
-    alive_flag_hold(&session->alive_flag, &channel->alive_flag);
-    if (!atomic_compare_exchange_strong(&channel->state, &(uint32_t){CHANNEL_OPENED}, CHANNEL_ON))
-        return error_set(error, "it did not wait for the recorder");
-    futex_wake(&channel->state, 1);
-    return true;
-}
-
-static bool connect_to_process(struct session *session, struct error *error)
-{
-    const struct session_setup *setup = &session->setup;
-    if (setup->offered_channel >= 0)
-        return take_channel(session, setup->offered_channel, error);
-    struct injection_options options = session->context->options->injection;
-    options.cancel = &session->is_stopping;
-    return injection_start(&setup->process, &options, take_channel, session, &session->pause_us, error);
-}
-
 /* Returns whether it did. */
 static bool warn_of_children(struct session *session, struct live_trace *trace)
 {
-    bool has_had_children = session->channel->has_forked || session->memory_lines.children.has_seen_children;
+    bool has_had_children = session->connection.channel->has_forked || session->memory_lines.children.has_seen_children;
     if (session->context->options->settings.children || !has_had_children)
         return false;
     live_trace_warn(trace, WARNING_CHILDREN, MESSAGE_CHILDREN_NOT_RECORDED);
@@ -139,9 +87,9 @@ static struct ending observe_ending(struct session *session, struct ending other
     session->outcome.has_execed = state == PROCESS_EXECED;
     if (state == PROCESS_RUNNING)
         return otherwise;
-    return (struct ending){state == PROCESS_EXECED     ? END_EXEC
-                           : session->channel->exiting ? END_EXITED
-                                                       : END_DIED,
+    return (struct ending){state == PROCESS_EXECED                ? END_EXEC
+                           : session->connection.channel->exiting ? END_EXITED
+                                                                  : END_DIED,
                            NULL};
 }
 
@@ -164,7 +112,7 @@ static void restore_process(struct session *session)
     struct error error;
     struct injection_options options = session->context->options->injection;
     /* The user vouched only for the filters that the process had at the start. */
-    options.ignore_seccomp &= !session->channel->has_new_filter;
+    options.ignore_seccomp &= !session->connection.channel->has_new_filter;
     session->outcome.is_restored = session->outcome.has_execed || injection_stop(&setup->process, &options, &error);
     if (!session->outcome.is_restored)
         message_not_restored(session->remarks, &setup->process, &error);
@@ -189,7 +137,7 @@ static void warn_of_missed_descendants(struct session *session, struct live_trac
     free(text);
 }
 
-static void record(struct session *session, const struct blind_spots *blind_spots)
+static void record(struct session *session)
 {
     struct session_setup *setup = &session->setup;
     const struct session_context *context = session->context;
@@ -198,9 +146,9 @@ static void record(struct session *session, const struct blind_spots *blind_spot
         .process = &setup->process,
         .file = &setup->file,
         .start_decision = context->start_decision,
-        .channel = session->channel,
+        .channel = session->connection.channel,
         .symbols = context->symbols,
-        .clock = session->clock,
+        .clock = session->connection.clock,
         .queue_size = context->queue_size,
         .attached = !setup->is_from_start,
         .remarks = session->remarks,
@@ -208,10 +156,11 @@ static void record(struct session *session, const struct blind_spots *blind_spot
         .earlier_mark_count = setup->earlier_mark_count,
         .memory_lines = &session->memory_lines,
     });
-    if (blind_spots->unseen)
-        live_trace_warn(trace, WARNING_ALLOCATOR, blind_spots->unseen);
-    if (blind_spots->idle)
-        live_trace_warn(trace, WARNING_NOTE, blind_spots->idle);
+    const struct inventory *inventory = &session->connection.coverage.inventory;
+    if (inventory->unseen)
+        live_trace_warn(trace, WARNING_ALLOCATOR, inventory->unseen);
+    if (inventory->note)
+        live_trace_warn(trace, WARNING_NOTE, inventory->note);
     bool has_warned_of_children = warn_of_children(session, trace);
     fflush(session->remarks);
     session->warnings = xstrdup(session->outcome.remarks);
@@ -236,7 +185,8 @@ static void end(struct session *session, struct error *error)
         process_add_context(&session->setup.process, "cannot attach to", error);
         remark_error(session->remarks, error);
     }
-    drop_channel(session);
+    session->outcome.listener = session->connection.listener;
+    connection_close(&session->connection);
     trace_file_close(&session->setup.file);
     enter_phase(session, error ? SESSION_FAILED : SESSION_ENDED);
 }
@@ -245,14 +195,14 @@ static void *run(void *context)
 {
     struct session *session = context;
     struct error error;
-    struct blind_spots blind_spots = blind_spots_find(&session->setup.process);
     memory_lines_init(&session->memory_lines, &session->setup.process,
                       session->context->options->settings.children ? &session->large_children : NULL);
-    bool is_connected = connect_to_process(session, &error);
+    session->connection =
+        (struct connection){session->context, &session->setup, &session->memory_lines, .cancel = &session->is_stopping};
+    bool is_connected = connection_open(&session->connection, &error);
     if (is_connected)
-        record(session, &blind_spots);
+        record(session);
     memory_lines_deinit(&session->memory_lines);
-    blind_spots_deinit(&blind_spots);
     end(session, is_connected ? NULL : &error);
     return NULL;
 }
@@ -301,7 +251,7 @@ struct trace_progress session_progress(struct session *session)
     pthread_mutex_lock(&session->lock);
     struct trace_progress progress = session->progress;
     pthread_mutex_unlock(&session->lock);
-    progress.pause_us = session->phase == SESSION_STARTING ? 0 : session->pause_us;
+    progress.pause_us = session->phase == SESSION_STARTING ? 0 : session->connection.pause_us;
     return progress;
 }
 

@@ -2,8 +2,8 @@
  * Synthetic loads on the heap. Each says "ready", waits for a line, works, says "done", and waits for another line.
  *
  *   heap churn THREADS PAIRS DEPTH BRANCHINGS   each thread replaces random blocks, from 4^BRANCHINGS stacks
- *   heap hoard BLOCKS                           keeps them all; "done" is followed by the longest gap and the longest
- * wait heap pace                                   two threads that nap; "done" follows a line, with their longest gaps
+ *   heap hoard BLOCKS                           keeps them all; "done" is followed by the longest gap and wait
+ *   heap pace                                   two threads that nap; "done" follows a line, with their longest gaps
  *
  * With HEAP_LIBRARY and HEAP_TRACE set, it records itself through the C API.
  */

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 static _Alignas(16) char heap[64 << 20];
-static _Atomic size_t used = 1024;
+static _Atomic size_t used = 1024, frees;
 
 void *malloc(size_t size)
 {
@@ -23,5 +23,5 @@ void *realloc(void *block, size_t size)
 
 void free(void *block)
 {
-    (void)block;
+    frees += block != NULL;
 }

@@ -17,6 +17,10 @@ WEAK void *mi_recalloc_aligned_at(void *block, size_t count, size_t size, size_t
 WEAK void *mi_heap_recalloc_aligned_at(void *heap, void *block, size_t count, size_t size, size_t alignment,
                                        size_t offset);
 WEAK void mi_free(void *block);
+WEAK int mi_reallocarr(void *place, size_t count, size_t size);
+WEAK void *mi_wcsdup(const void *text);
+WEAK char *mi_realpath(const char *path, char *buffer);
+WEAK int mi_dupenv_s(char **place, size_t *size, const char *name);
 
 static void jemalloc(void)
 {
@@ -40,9 +44,27 @@ static void mimalloc(void)
     mi_free(block);
 }
 
+static void mimalloc_shapes(void)
+{
+    char *block = NULL, buffer[4096];
+    REQUIRE(mi_reallocarr(&block, 3, 10) == 0 && mi_reallocarr(&block, 4, 1000) == 0);
+    REQUIRE(mi_reallocarr(&block, SIZE_MAX, 2) != 0);
+    mi_free(block);
+    /* This release takes a wide character to have two bytes. */
+    mi_free(mi_wcsdup(u"abc"));
+    REQUIRE(mi_realpath("/", buffer) == buffer);
+    mi_free(mi_realpath("/", NULL));
+    REQUIRE(mi_dupenv_s(&block, NULL, "WORD") == 0);
+    mi_free(block);
+}
+
 int main(int argc, char **argv)
 {
-    static const struct mode modes[] = {{"jemalloc", jemalloc}, {"tcmalloc", tcmalloc}, {"mimalloc", mimalloc}, {0}};
-    REQUIRE(argc == 2);
+    static const struct mode modes[] = {{"jemalloc", jemalloc},
+                                        {"tcmalloc", tcmalloc},
+                                        {"mimalloc", mimalloc},
+                                        {"mimalloc_shapes", mimalloc_shapes},
+                                        {0}};
+    REQUIRE(argc == 2 && setenv("WORD", "abc", 1) == 0);
     return serve(find_mode(modes, argv[1])->run);
 }

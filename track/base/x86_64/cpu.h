@@ -19,6 +19,14 @@ enum {
     RETURN_ADDRESS_DISTANCE = 8,
     STACK_ALIGNMENT = 16,
 
+    CPU_ARGUMENT_REGISTERS = 6,
+    CPU_CALLER_SAVED_REGISTERS = 9,
+    CPU_RESULT_REGISTER = 6, /* Its place among those. */
+
+    CPU_JUMP_BYTES = 5,
+    CPU_TRAP_BYTE = 0xcc,
+
+    DWARF_BX = 3, /* A few functions base their frame on it, such as the loader's trampolines. */
     DWARF_FP = 6,
     DWARF_SP = 7,
     DWARF_RETURN_ADDRESS = 16,
@@ -28,10 +36,12 @@ enum {
     RELOCATION_DATA = R_X86_64_64,
     RELOCATION_COPY = R_X86_64_COPY,
 
+    SMALLEST_SIGNAL_FRAME = 1024,
     /* Where a signal frame keeps the interrupted registers, counted from the stack pointer of its trampoline. */
     SIGNAL_FRAME_IP = offsetof(ucontext_t, uc_mcontext.gregs[REG_RIP]),
     SIGNAL_FRAME_SP = offsetof(ucontext_t, uc_mcontext.gregs[REG_RSP]),
     SIGNAL_FRAME_FP = offsetof(ucontext_t, uc_mcontext.gregs[REG_RBP]),
+    SIGNAL_FRAME_BX = offsetof(ucontext_t, uc_mcontext.gregs[REG_RBX]),
 };
 
 /* The kernel's name for the clock that cpu_counter() reads. */
@@ -87,6 +97,17 @@ static inline uint64_t cpu_zero_after(uint64_t value)
 static inline void cpu_prefetch_for_writing(const void *address)
 {
     __asm__("prefetchw (%0)" : : "r"(address));
+}
+
+/* Replaces the bytes of a jump, with a single store. Within one cache line, other CPUs run all of it or none. */
+static inline void cpu_store_jump(uintptr_t address, const uint8_t bytes[CPU_JUMP_BYTES])
+{
+    uintptr_t last_word = (address | (CACHE_LINE - 1)) + 1 - sizeof(uint64_t);
+    uintptr_t start = address < last_word ? address : last_word;
+    uint64_t word;
+    __builtin_memcpy(&word, (const void *)start, sizeof word);
+    __builtin_memcpy((char *)&word + (address - start), bytes, CPU_JUMP_BYTES);
+    __asm__ volatile("movq %1, (%0)" : : "r"(start), "r"(word) : "memory");
 }
 
 /* The thread's control block. Its TLS lies below. */

@@ -1,4 +1,5 @@
 /* The ways in which the library is told to begin: by the command through ptrace, or by its environment. */
+#include "inject/entry_hooks.h"
 #include "inject/environment.h"
 #include "inject/libc.h"
 #include "inject/lifecycle.h"
@@ -14,24 +15,28 @@
 #include <sys/auxv.h>
 
 /* The command has judged the filters of the thread that it borrowed. */
-static long stop_for_command(void)
+static long stop_for_command(bool may_write_code)
 {
     bool were_barred = atomic_exchange(&system_calls_are_barred, false);
     long result = lifecycle_stop();
+    if (result == 0 && may_write_code)
+        entry_hooks_undo_wide_stores();
     if (were_barred)
         system_calls_are_barred = true;
     return result;
 }
 
-__attribute__((visibility("default"))) long heapattach_control(long operation)
+__attribute__((visibility("default"))) long heapattach_control(long operation, long may_write_code)
 {
     switch (operation) {
     case CONTROL_OPEN:
         return lifecycle_open();
+    case CONTROL_PREPARE_ENTRIES:
+        return lifecycle_prepare_entries(may_write_code);
     case CONTROL_START:
         return lifecycle_start(false);
     case CONTROL_STOP:
-        return stop_for_command();
+        return stop_for_command(may_write_code);
     default:
         return -EPROTO;
     }

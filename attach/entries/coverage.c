@@ -1,0 +1,171 @@
+#include "attach/entries/coverage.h"
+
+#include "attach/base/clock.h"
+#include "attach/entries/patches.h"
+
+#include <stdlib.h>
+
+#define LONGEST_WAIT_FOR_PADS (2 * SECOND)
+
+void coverage_init(struct coverage *coverage, const struct process *process, const struct inventory_request *request)
+{
+    *coverage = (struct coverage){.process = process};
+    struct program program;
+    struct error ignored;
+    bool is_open = program_init(&program, process, &ignored);
+    coverage->modules_hash = program_hash_loaded(&program, false);
+    if (is_open && program.libc) {
+        coverage->patch_list = patches_find_list(&program);
+        inventory_init(&coverage->inventory, &program, request);
+        plan_entries(&coverage->entries, &program, &coverage->inventory);
+    }
+    program_deinit(&program);
+}
+
+void coverage_deinit(struct coverage *coverage)
+{
+    inventory_deinit(&coverage->inventory);
+    free(coverage->entries.items);
+}
+
+bool coverage_is_outdated(const struct coverage *coverage)
+{
+    struct program program;
+    struct error ignored;
+    bool is_outdated = program_init(&program, coverage->process, &ignored) &&
+                       program_hash_loaded(&program, true) != coverage->modules_hash;
+    program_deinit(&program);
+    return is_outdated;
+}
+
+bool coverage_has_entry(const struct coverage *coverage, const struct entry_function *function)
+{
+    for (size_t i = 0; i < coverage->entries.count; i++)
+        if (coverage->entries.items[i].patch.definition == function->address)
+            return true;
+    return false;
+}
+
+static bool refuse_unpatchable(const struct entry_function *function, struct error *error)
+{
+    error_set(error, "%s cannot be patched safely: no instruction at its start can be replaced by a jump",
+              function->name);
+    return error_set_remedy(
+        error, "name a function that calls it or that it calls, or report the pool's blocks through heapattach.h");
+}
+
+bool coverage_check_names(const struct coverage *coverage, struct error *error)
+{
+    const struct inventory *inventory = &coverage->inventory;
+    if (inventory->missing) {
+        error_set(error, "it has no function named '%s'", inventory->missing);
+        return error_set_remedy(error, "check the name with nm -C; a stripped module needs its debug file, and a "
+                                       "function that was always inlined cannot be hooked");
+    }
+    if (inventory->misnamed)
+        return error_set(error, "%s", inventory->misnamed);
+    for (size_t i = 0; i < inventory->functions.count; i++) {
+        const struct entry_function *function = &inventory->functions.items[i];
+        if (function->argument && !coverage_has_entry(coverage, function))
+            return refuse_unpatchable(function, error);
+    }
+    return true;
+}
+
+void coverage_write_plan(const struct coverage *coverage, struct entry_plan *plan)
+{
+    plan->libc_allocator_start = coverage->inventory.libc_allocator_start;
+    plan->libc_allocator_end = coverage->inventory.libc_allocator_end;
+    plan->count = (uint32_t)coverage->entries.count;
+    for (size_t i = 0; i < coverage->entries.count; i++)
+        plan->entries[i] = coverage->entries.items[i];
+}
+
+struct starting_program {
+    const struct process *process;
+    const struct channel *channel;
+};
+
+/* A program that has given up waiting is running. */
+static bool write_if_waiting(const void *context, uint64_t address, const uint8_t *bytes, size_t size)
+{
+    const struct starting_program *program = context;
+    return program->channel->state == CHANNEL_ON && process_write(program->process, address, bytes, size);
+}
+
+void coverage_patch_starting_program(const struct coverage *coverage, struct channel *channel)
+{
+    _Atomic uint32_t *step = &channel->entry_plan.step;
+    for (uint64_t deadline = clock_now() + LONGEST_WAIT_FOR_PADS;
+         coverage->entries.count && *step == ENTRIES_PLANNED;) {
+        if (clock_now() > deadline || process_state(coverage->process) != PROCESS_RUNNING)
+            break;
+        channel->heartbeat++;
+        futex_wait(step, ENTRIES_PLANNED, 10 * MILLISECOND);
+    }
+    struct starting_program program = {coverage->process, channel};
+    if (!atomic_compare_exchange_strong(step, &(uint32_t){ENTRIES_PLANNED}, ENTRIES_WRITTEN))
+        patches_apply(
+            &(struct patch_writer){coverage->process, coverage->patch_list, true, write_if_waiting, &program});
+}
+
+void coverage_release_starting_program(struct channel *channel)
+{
+    channel->entry_plan.step = ENTRIES_WRITTEN;
+    futex_wake(&channel->entry_plan.step, 1);
+}
+
+static bool is_hooked(const struct process *process, const struct entry_patches *patches, uint64_t definition)
+{
+    for (const struct entry_patch *patch = patches->items; patch < patches->items + patches->count; patch++)
+        if (patch->definition == definition)
+            return patch_is_in_place(process, patch);
+    return false;
+}
+
+static bool is_seen(const struct process *process, const struct entry_patches *patches,
+                    const struct entry_function *function)
+{
+    enum { LONGEST_FORWARDING = 4 };
+    for (int i = 0; function && i < LONGEST_FORWARDING; i++, function = function->forwards_to)
+        if (is_hooked(process, patches, function->address))
+            return true;
+    return false;
+}
+
+static void note_gap(struct inventory *inventory, const struct entry_function *function)
+{
+    const struct found_allocator *allocator = &inventory->allocators.items[function->allocator];
+    if (function->has_slots)
+        inventory_keep_first(&inventory->note,
+                             xasprintf("%s in %s could not be hooked at its entry, so calls that pass no slot are not "
+                                       "seen, such as those through a pointer from before the attach",
+                                       function->name, allocator->path));
+    else
+        inventory_keep_first(&inventory->unseen,
+                             xasprintf("%s in %s could not be hooked at its entry, and calls to it cannot be seen",
+                                       function->name, allocator->path));
+}
+
+bool coverage_note_gaps(struct coverage *coverage, bool is_from_start, struct error *error)
+{
+    struct inventory *inventory = &coverage->inventory;
+    struct entry_patches *patches = patches_read(coverage->process, coverage->patch_list);
+    const struct entry_function *named = NULL;
+    /* Of a process that has gone, nothing can be read. */
+    ARRAY(const struct entry_function *) unhooked = {0};
+    for (size_t i = 0; i < inventory->functions.count; i++)
+        if (!is_seen(coverage->process, patches, &inventory->functions.items[i]))
+            ARRAY_PUSH(&unhooked, &inventory->functions.items[i]);
+    for (size_t i = 0; i < unhooked.count && process_state(coverage->process) == PROCESS_RUNNING; i++) {
+        /* A program that is recorded from its start has stored no pointer before. */
+        if (!is_from_start || !unhooked.items[i]->has_slots || shape_is_mapping(unhooked.items[i]->function->shape))
+            note_gap(inventory, unhooked.items[i]);
+        named = unhooked.items[i]->argument ? unhooked.items[i] : named;
+    }
+    if (inventory->misnamed)
+        inventory_keep_first(&inventory->unseen, xstrdup(inventory->misnamed));
+    free(unhooked.items);
+    free(patches);
+    return !named || refuse_unpatchable(named, error);
+}

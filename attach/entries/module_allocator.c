@@ -1,0 +1,312 @@
+#include "attach/entries/module_allocator.h"
+
+#include "attach/entries/blind_spots.h"
+#include "attach/entries/inlining.h"
+#include "attach/process/libc.h"
+#include "track/channel/entry_plan.h"
+
+#include <bsd/string.h>
+#include <stdlib.h>
+
+enum { LONGEST_NAME = 96, FIRST_GLIB_WITHOUT_SLICES = 76 };
+
+/* A function whose name could be an allocator's. */
+struct candidate {
+    char name[LONGEST_NAME]; /* As the table would have it. */
+    struct function_symbol symbol;
+    const struct hooked_function *function; /* Or NULL. */
+};
+
+struct search {
+    struct inventory *inventory;
+    const struct program *program;
+    const struct module_symbols *symbols;
+    const struct index *rows;
+    struct module_contents *contents;
+    ARRAY(struct candidate) candidates;
+    char jemalloc_prefix[LONGEST_NAME];
+    bool needs_break, has_jemalloc_names, has_default_rust_allocator;
+};
+
+struct index function_rows_create(void)
+{
+    struct index rows = {0};
+    uint32_t row;
+    for (size_t i = 0; i < hooked_function_count; i++)
+        index_add(&rows, key_of_text(hooked_functions[i].name), &row);
+    return rows;
+}
+
+static const struct hooked_function *find_row(const struct index *rows, const char *name)
+{
+    uint32_t row;
+    return index_find(rows, key_of_text(name), &row) ? &hooked_functions[row] : NULL;
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* Fails for a name that no allocator has. Most names of a large program are long ones of C++ or Rust. */
+static bool make_table_name(const char *symbol, char name[LONGEST_NAME])
+{
+    if (symbol[0] == '_' && symbol[1] == 'Z' && symbol[2] != 'n' && symbol[2] != 'd')
+        return false;
+    /* From Rust 1.88 on, its own functions are mangled as members of a crate of this name. */
+    const char *in_crate = symbol[0] == '_' && symbol[1] == 'R' ? strstr(symbol, "___rustc") : NULL;
+    if (in_crate && (in_crate = strstr(in_crate + 1, "___r")))
+        symbol = in_crate + 1;
+    size_t length;
+    enum symbol_part part = symbol_part_of(symbol, &length);
+    if ((part != SYMBOL_WHOLE && part != SYMBOL_REST) || length + sizeof ".part" > LONGEST_NAME)
+        return false;
+    strlcpy(name, symbol, length + 1);
+    if (part == SYMBOL_REST)
+        strlcat(name, ".part", LONGEST_NAME);
+    return true;
+}
+
+static void note_allocator(struct search *search, const char *name)
+{
+    static const char *const jemalloc_functions[] = {"mallocx", "rallocx", "sdallocx"};
+    for (size_t i = 0; i < ALLOCATOR_COUNT; i++)
+        for (const char *const *symbol = allocator_kinds[i].symbols; *symbol; symbol++)
+            search->contents->has[i] |= strcmp(name, *symbol) == 0;
+    search->has_default_rust_allocator |= strcmp(name, "__rdl_alloc") == 0;
+    /* jemalloc can be built with any prefix, or none. Its internal functions, and wrappers, have longer ones. */
+    for (size_t i = 0, length = strlen(name); i < LENGTH_OF(jemalloc_functions); i++) {
+        size_t prefix = length - strlen(jemalloc_functions[i]);
+        if (prefix < length && strcmp(name + prefix, jemalloc_functions[i]) == 0 && !starts_with(name, "do_") &&
+            (!search->has_jemalloc_names || prefix < strlen(search->jemalloc_prefix))) {
+            strlcpy(search->jemalloc_prefix, name, prefix + 1);
+            search->has_jemalloc_names = true;
+        }
+    }
+}
+
+/* Names alone can mislead, and a function that is hooked as another may lose an argument. */
+static bool surely_holds(const struct search *search, const struct allocator_kind *kind)
+{
+    return kind->message && module_symbols_has_constant(search->symbols, kind->message);
+}
+
+static void collect_candidates(struct search *search)
+{
+    struct candidate candidate;
+    for (int next = 0; module_symbols_next(search->symbols, &next, &candidate.symbol);) {
+        if (!make_table_name(candidate.symbol.name, candidate.name))
+            continue;
+        if (!candidate.symbol.is_defined) {
+            search->contents->imports_malloc |= strcmp(candidate.name, "malloc") == 0;
+            search->needs_break |= strcmp(candidate.name, "sbrk") == 0 || strcmp(candidate.name, "brk") == 0;
+            continue;
+        }
+        candidate.function = find_row(search->rows, candidate.name);
+        if (candidate.function || strstr(candidate.name, "lloc") || strstr(candidate.name, "free") ||
+            strstr(candidate.name, "memalign")) {
+            ARRAY_PUSH(&search->candidates, candidate);
+            note_allocator(search, candidate.name);
+        }
+    }
+}
+
+static int compare_rows(const void *left, const void *right)
+{
+    const struct candidate *a = left, *b = right;
+    return (a->function > b->function) - (a->function < b->function);
+}
+
+static void name_prefixed_functions(struct search *search)
+{
+    const char *prefix = search->jemalloc_prefix;
+    bool has_jemalloc = search->has_jemalloc_names && surely_holds(search, &allocator_kinds[ALLOCATOR_JEMALLOC]);
+    for (size_t i = 0; i < search->candidates.count && has_jemalloc && prefix[0]; i++) {
+        struct candidate *candidate = &search->candidates.items[i];
+        char name[LONGEST_NAME + sizeof "je_"] = "je_";
+        if (candidate->function || !starts_with(candidate->name, prefix))
+            continue;
+        strlcat(name, candidate->name + strlen(prefix), sizeof name);
+        candidate->function = find_row(search->rows, name);
+    }
+    search->contents->has[ALLOCATOR_JEMALLOC] |= has_jemalloc;
+    /* Of several names for one function, the table's first is taken. */
+    if (search->candidates.count)
+        qsort(search->candidates.items, search->candidates.count, sizeof(struct candidate), compare_rows);
+}
+
+/* Any other name may well be that of a function with another purpose, unless the module replaces malloc. */
+static bool is_vendors_name(const char *name)
+{
+    static const char *const prefixes[] = {"je_", "tc", "mi_", "scalable_"};
+    for (size_t i = 0; i < LENGTH_OF(prefixes); i++)
+        if (starts_with(name, prefixes[i]))
+            return true;
+    return strstr(name, "allocx");
+}
+
+static bool is_in_group(const struct search *search, const struct candidate *candidate, enum function_group group)
+{
+    const struct hooked_function *function = candidate->function;
+    if (group != GROUP_STANDARD)
+        return function->group == group;
+    if (function->group > GROUP_RETURNS_PAIR || !shape_is_allocators(function->shape))
+        return false;
+    /* libc's other functions, such as strdup and reallocarray, only call its allocator. */
+    if (search->symbols->module->role == ROLE_LIBC)
+        return search->inventory->libc_allocator_start <= candidate->symbol.address &&
+               candidate->symbol.address < search->inventory->libc_allocator_end;
+    return search->contents->has[ALLOCATOR_MALLOC] || is_vendors_name(function->name);
+}
+
+static void add_candidate(struct search *search, const struct candidate *candidate, struct entry_function function)
+{
+    function.function = candidate->function;
+    function.address = candidate->symbol.address;
+    function.size = candidate->symbol.size;
+    function.has_slots &= !candidate->symbol.is_local;
+    /* An internal function's arguments differ between releases. */
+    bool is_internal = function.function->group == GROUP_INLINED && candidate->symbol.is_local;
+    if (is_internal || function.function->group == GROUP_RETURNS_PAIR ||
+        function.function->shape == SHAPE_REALLOCATE_SIX)
+        function.flags |= ENTRY_KEEPS_REGISTERS;
+    /* mi_realpath has libc allocate, and frees that itself. */
+    if (function.function->shape == SHAPE_COPY_STRING && function.function->block)
+        function.flags |= ENTRY_ENCLOSES;
+    inventory_add_function(search->inventory, function, candidate->name, strlen(candidate->name));
+}
+
+/* `model` has what its functions share. */
+static void add_group(struct search *search, enum function_group group, struct entry_function model)
+{
+    for (size_t i = 0; i < search->candidates.count; i++) {
+        const struct candidate *candidate = &search->candidates.items[i];
+        if (candidate->function && is_in_group(search, candidate, group))
+            add_candidate(search, candidate, model);
+    }
+}
+
+static size_t add_allocator(const struct search *search, const char *name)
+{
+    return inventory_add_allocator(search->inventory, xstrdup(name), search->symbols->module->path);
+}
+
+static bool defines(const struct search *search, const char *name)
+{
+    for (size_t i = 0; i < search->candidates.count; i++)
+        if (strcmp(search->candidates.items[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+/* Enclosures keep the allocator's own mappings out of the trace. */
+static void add_libc(struct search *search, bool mappings)
+{
+    struct inventory *inventory = search->inventory;
+    libc_find_allocator_code(&search->symbols->module->object, &inventory->libc_allocator_start,
+                             &inventory->libc_allocator_end);
+    struct entry_function model = {.flags = mappings ? ENTRY_ENCLOSES : 0,
+                                   .allocator = add_allocator(search, "glibc's malloc"),
+                                   .has_slots = true};
+    add_group(search, GROUP_STANDARD, model);
+    if (!mappings)
+        return;
+    model = (struct entry_function){
+        .flags = ENTRY_KEEPS_REGISTERS, .allocator = add_allocator(search, "mapping calls"), .has_slots = true};
+    for (size_t i = 0; i < search->candidates.count; i++)
+        if (search->candidates.items[i].function && shape_is_mapping(search->candidates.items[i].function->shape))
+            add_candidate(search, &search->candidates.items[i], model);
+}
+
+static bool holds_only_allocator(const struct mapped_object *object)
+{
+    for (const struct allocator_kind *kind = allocator_kinds; kind < allocator_kinds + ALLOCATOR_COUNT; kind++)
+        if (kind->library && starts_with(object->soname, kind->library))
+            return true;
+    return false;
+}
+
+static const struct allocator_kind *find_hooked_kind(const struct module_contents *contents)
+{
+    for (size_t i = 0; i < ALLOCATOR_COUNT; i++)
+        if (contents->has[i] && allocator_kinds[i].is_hooked)
+            return &allocator_kinds[i];
+    return NULL;
+}
+
+static bool exports_allocator(const struct mapped_object *object)
+{
+    for (const struct allocator_kind *kind = allocator_kinds; kind < allocator_kinds + ALLOCATOR_COUNT; kind++)
+        if (kind->is_hooked && object_find_address(object, kind->symbols[0]))
+            return true;
+    return false;
+}
+
+static void add_known_allocator(struct search *search, const struct allocator_kind *kind)
+{
+    const struct program_module *module = search->symbols->module;
+    bool is_alone = holds_only_allocator(&module->object);
+    bool is_unknown = !is_alone && !defines(search, "TCMallocInternalMalloc") && !surely_holds(search, kind);
+    struct entry_function model = {
+        .flags = (uint8_t)((is_alone ? 0 : ENTRY_ENCLOSES) | (is_unknown ? ENTRY_KEEPS_REGISTERS : 0)),
+        .allocator =
+            add_allocator(search, kind == &allocator_kinds[ALLOCATOR_MALLOC] ? "a replacement of malloc" : kind->name),
+        .has_slots = module != search->program->executable && exports_allocator(&module->object),
+        .is_unknown = is_unknown,
+    };
+    add_group(search, GROUP_STANDARD, model);
+    search->contents->is_hooked = true;
+    search->needs_break &= is_unknown;
+    if (is_alone || !kind->slow_paths)
+        return;
+    struct inlining inlining;
+    inlining_init(&inlining, search->symbols, kind);
+    if (kind == &allocator_kinds[ALLOCATOR_JEMALLOC] && inlining_has_unhooked_caller(&inlining, search->inventory))
+        add_group(search, GROUP_INLINED, model);
+    inlining_report(&inlining, search->inventory);
+    inlining_deinit(&inlining);
+}
+
+static bool has_pool_of_slices(const struct search *search)
+{
+    uint64_t address = object_find_address(&search->symbols->module->object, "glib_minor_version");
+    unsigned minor;
+    return address && process_read(search->program->process, address, &minor, sizeof minor) &&
+           minor < FIRST_GLIB_WITHOUT_SLICES;
+}
+
+/* A sanitizer's allocator has more ways in than its names show. */
+static bool is_sanitizer(const struct mapped_object *object)
+{
+    return object_find_address(object, "__sanitizer_get_allocated_size") ||
+           object_find_address(object, "__interceptor_malloc");
+}
+
+void module_allocator_add(struct inventory *inventory, struct module_contents *contents, const struct program *program,
+                          const struct module_symbols *symbols, const struct index *rows, bool mappings)
+{
+    *contents = (struct module_contents){0};
+    struct search search = {inventory, program, symbols, rows, .contents = contents};
+    const struct mapped_object *object = &symbols->module->object;
+    collect_candidates(&search);
+    name_prefixed_functions(&search);
+    const struct allocator_kind *kind = find_hooked_kind(contents);
+    if (symbols->module == program->libc) {
+        add_libc(&search, mappings);
+    } else if (kind) {
+        if (!is_sanitizer(object) && !(contents->has[ALLOCATOR_MIMALLOC] && is_python_with_mimalloc(object)))
+            add_known_allocator(&search, kind);
+    } else if (!search.has_default_rust_allocator && defines(&search, "__rust_alloc") &&
+               defines(&search, "__rust_dealloc")) {
+        add_group(&search, GROUP_RUST,
+                  (struct entry_function){.flags = ENTRY_ENCLOSES,
+                                          .allocator = add_allocator(&search, "a global allocator of Rust"),
+                                          .is_unknown = true});
+    }
+    if (defines(&search, "g_slice_alloc") && has_pool_of_slices(&search))
+        add_group(
+            &search, GROUP_SLICES,
+            (struct entry_function){.flags = ENTRY_ENCLOSES, .allocator = add_allocator(&search, "GLib's slices")});
+    inventory->needs_break |= search.needs_break && symbols->module->role != ROLE_LIBC;
+    free(search.candidates.items);
+}

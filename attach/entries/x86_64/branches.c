@@ -1,0 +1,147 @@
+/* A site within a loop would undo what was done only once. So nothing may branch to it, or to an instruction before it.
+ */
+#include "attach/entries/x86_64/instructions.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+enum {
+    FARTHEST_SHORT_BRANCH = 128,
+    SMALL_FUNCTION = 256,
+    /* A compiler moves a function's rare paths elsewhere. This much is searched around each jump that leaves it. */
+    AROUND_OTHER_PART = 4096,
+    MOST_OTHER_PARTS = 64,
+};
+
+struct search {
+    const struct cpu_function *function;
+    const struct cpu_prologue *prologue;
+    size_t first_target;
+    uint64_t other_parts[MOST_OTHER_PARTS];
+    size_t other_part_count;
+    bool is_in_function;
+
+    /* What the decoded instructions do. */
+    bool leaves, stores;
+    uint64_t callees[MOST_CALLEES];
+    size_t callee_count;
+};
+
+void cpu_visit_far_branches(const uint8_t *code, size_t size, uint64_t address, cpu_branch_visitor *visit,
+                            void *context)
+{
+    for (size_t at = 0; at + CPU_JUMP_BYTES <= size; at++) {
+        uint8_t opcode = code[at];
+        if ((opcode | 1) != OPCODE_JUMP && !(opcode >> 4 == 8 && at && code[at - 1] == 0x0f))
+            continue;
+        int32_t displacement;
+        memcpy(&displacement, code + at + 1, sizeof displacement);
+        visit(context, address + at, address + at + CPU_JUMP_BYTES + (uint64_t)displacement, opcode == OPCODE_CALL);
+    }
+}
+
+static void note_target(struct search *search, uint64_t target)
+{
+    if (target == search->function->address)
+        search->first_target = 0;
+    for (size_t i = 0; i < search->first_target; i++)
+        if (search->prologue->sites[i].address == target)
+            search->first_target = i;
+}
+
+static void add_other_part(struct search *search, uint64_t address)
+{
+    for (size_t i = 0; i < search->other_part_count; i++)
+        if (address - (search->other_parts[i] - AROUND_OTHER_PART / 4) < AROUND_OTHER_PART / 2)
+            return;
+    if (search->other_part_count < MOST_OTHER_PARTS)
+        search->other_parts[search->other_part_count++] = address;
+    else
+        search->first_target = MIN(search->first_target, 1);
+}
+
+static void note_far_branch(void *context, uint64_t source, uint64_t target, bool is_call)
+{
+    struct search *search = context;
+    (void)source;
+    /* From elsewhere, a jump to the very start is a call that does not come back. */
+    if (is_call || (!search->is_in_function && target == search->function->address))
+        return;
+    if (target - search->function->address < search->function->size)
+        note_target(search, target);
+    else if (search->is_in_function)
+        add_other_part(search, target);
+}
+
+static void search_other_part(struct search *search, const struct process *process, uint64_t address)
+{
+    uint8_t code[2 * AROUND_OTHER_PART + PAGE_BYTES];
+    uint64_t start = page_start(address - AROUND_OTHER_PART);
+    /* Page by page, since the code may begin or end there. */
+    for (size_t offset = 0; offset < sizeof code; offset += PAGE_BYTES)
+        if (!process_read(process, start + offset, code + offset, PAGE_BYTES))
+            memset(code + offset, 0, PAGE_BYTES);
+    cpu_visit_far_branches(code, sizeof code, start, note_far_branch, search);
+}
+
+static bool stores_outside_frame(const cs_insn *decoded)
+{
+    const cs_x86_op *first = &decoded->detail->x86.operands[0];
+    return decoded->detail->x86.op_count && first->type == X86_OP_MEM && first->mem.base != X86_REG_RSP &&
+           decoded->id != X86_INS_CMP && decoded->id != X86_INS_TEST && decoded->id != X86_INS_NOP;
+}
+
+static void note_branch(struct search *search, const cs_x86_op *operand, bool is_call)
+{
+    const struct cpu_function *function = search->function;
+    if (operand->type != X86_OP_IMM) {
+        search->leaves = true;
+        /* It may be a switch in a loop. */
+        if (!is_call && function->is_unknown && !(operand->type == X86_OP_MEM && operand->mem.base == X86_REG_RIP))
+            search->first_target = MIN(search->first_target, 1);
+    } else if (is_call || (uint64_t)operand->imm - function->address >= function->size) {
+        search->leaves = true;
+        if (search->callee_count < MOST_CALLEES)
+            search->callees[search->callee_count++] = (uint64_t)operand->imm;
+    } else {
+        note_target(search, (uint64_t)operand->imm);
+    }
+}
+
+/* Short branches are too easily mistaken for other bytes, so these are decoded. */
+static void decode_branches(struct search *search, struct cpu_decoder *decoder, const uint8_t *code, size_t size)
+{
+    const cs_insn *decoded = decoder->instruction;
+    size_t unread = search->function->size;
+    for (uint64_t address = search->function->address; address < search->function->address + size;) {
+        /* Whatever follows an instruction that is not known may branch anywhere. */
+        if (!cs_disasm_iter(decoder->handle, &code, &unread, &address, decoder->instruction)) {
+            search->first_target = MIN(search->first_target, 1);
+            search->stores = true;
+            return;
+        }
+        bool is_call = cs_insn_group(decoder->handle, decoded, CS_GRP_CALL);
+        if (is_call || cs_insn_group(decoder->handle, decoded, CS_GRP_JUMP) ||
+            cs_insn_group(decoder->handle, decoded, CS_GRP_BRANCH_RELATIVE))
+            note_branch(search, &decoded->detail->x86.operands[0], is_call);
+        else
+            search->stores |= stores_outside_frame(decoded);
+    }
+}
+
+size_t find_first_branch_target(struct cpu_decoder *decoder, const struct process *process,
+                                const struct cpu_function *function, const uint8_t *code, struct cpu_prologue *prologue)
+{
+    struct search search = {function, prologue, .first_target = prologue->site_count, .is_in_function = true};
+    bool decodes_all = function->is_unknown || function->size <= SMALL_FUNCTION;
+    size_t size = decodes_all ? function->size : LONGEST_PROLOGUE + FARTHEST_SHORT_BRANCH;
+    decode_branches(&search, decoder, code, size);
+    prologue->calls_nothing = decodes_all && !search.leaves;
+    if (function->size <= SMALL_FUNCTION && !search.stores)
+        memcpy(prologue->callees, search.callees, sizeof search.callees);
+    cpu_visit_far_branches(code, function->size, function->address, note_far_branch, &search);
+    search.is_in_function = false;
+    for (size_t i = 0; i < search.other_part_count && search.first_target; i++)
+        search_other_part(&search, process, search.other_parts[i]);
+    return search.first_target;
+}
