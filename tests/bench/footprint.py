@@ -100,12 +100,12 @@ def time_pair(program: str, options: list[str] | None) -> float:
 
 def show_entries(runs: int) -> None:
     print("| A malloc and a free | Alone | Recording adds | Sampling adds |\n|---|---|---|---|")
-    for name, flags in [("glibc, through slots", []), ("glibc, through stored pointers", ["-DSTORED"]),
-                        ("jemalloc, through slots", ["-ljemalloc"]),
-                        ("jemalloc, linked in", ["-l:libjemalloc_pic.a", "-lm"])]:
-        program = built("pairs.c", *flags)
-        alone, recorded, sampled = (min(time_pair(program, options) for _ in range(runs))
-                                    for options in (None, [], ["--sample", "512k"]))
+    builds = {"glibc, through slots": "", "glibc, through stored pointers": "-DSTORED",
+              "jemalloc, through slots": "-ljemalloc", "jemalloc, linked in": "-l:libjemalloc_pic.a -lm"}
+    modes: list[list[str] | None] = [None, [], ["--sample", "512k"]]
+    for name, flags in builds.items():
+        program = built("pairs.c", *flags.split())
+        alone, recorded, sampled = (min(time_pair(program, options) for _ in range(runs)) for options in modes)
         row(name, f"{alone:.1f} ns | {recorded - alone:.1f} ns | {sampled - alone:.1f} ns")
 
 
@@ -162,7 +162,8 @@ def show_largest(runs: int) -> None:
     pair = [Running(hoard("largest", blocks)) for _ in range(2)]
     for running in pair:
         running.send("\n")
-    gap, wait = map(max, zip(*map(read_figures, pair)))
+    first, second = map(read_figures, pair)
+    gap, wait = max(first[0], second[0]), max(first[1], second[1])
     for running in pair:
         running.finish()
     row("two copies, neither recorded", f"| {gap:.1f} ms | {wait:.1f} ms |")

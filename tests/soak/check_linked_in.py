@@ -52,8 +52,8 @@ class DocumentStore:
 
     def __init__(self, place, program):
         self.path = str(place.folder / "mongod.sock")
-        self.pid = place.start(program, "--dbpath", place.folder, "--bind_ip", self.path, "--nounixsocket", "--syncdelay",
-                               0, "--setParameter", "diagnosticDataCollectionEnabled=false", **QUIET).pid
+        self.pid = place.start(program, "--dbpath", place.folder, "--bind_ip", self.path, "--nounixsocket",
+                               "--syncdelay", 0, "--setParameter", "diagnosticDataCollectionEnabled=false", **QUIET).pid
         with socket.socket(socket.AF_UNIX) as connection:
             wait_until(lambda: connection.connect_ex(self.path) == 0)
 

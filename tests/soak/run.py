@@ -16,7 +16,7 @@ def main() -> None:
     parser.add_argument("--sysroot", type=Path, action="append", default=[], metavar="DIR",
                         help="also try the glibc in this sysroot, such as conda-forge's sysroot_linux-64")
     parser.add_argument("--programs", type=Path, action="append", default=[], metavar="DIR",
-                        help="also try the redis-server, valkey-server and mongod in this folder, such as conda-forge's")
+                        help="also try the redis-server, valkey-server and mongod in DIR, such as conda-forge's")
     arguments, for_pytest = parser.parse_known_args()
     if arguments.cycles < 1:
         parser.error("--cycles must be at least 1")

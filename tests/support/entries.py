@@ -21,7 +21,7 @@ def without_write_execute():
 
 
 def changed_code(pid):
-    """The files whose code differs in the process, and how many bytes do. The padding at its end may hold spare code."""
+    """How many bytes of each file's code differ in the process. The padding at its end may hold spare code."""
     changes = {}
     lines = [line.split() for line in Path(f"/proc/{pid}/maps").read_text().splitlines()]
     code = [line for line in lines if "x" in line[1] and line[-1].startswith("/")]

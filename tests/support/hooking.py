@@ -54,7 +54,7 @@ def record(process, *options):
         work(process)
     report = report_json(TRACE)
     # A sanitizer or an interpreter has memory of its own, which may grow.
-    assert all(re.search("process's growth|are estimates", warning) for warning in report["warnings"]), report["warnings"]
+    assert all(re.search("process's growth|are estimates", text) for text in report["warnings"]), report["warnings"]
     assert report["complete"] and not report["missed_frees"]
     return report
 

@@ -83,7 +83,7 @@ FRAME static void tidy()
 {
     void *blocks[200];
     for (void *&block : blocks)
-        block = KEEP(pool.take(KEEP(40)));
+        block = KEEP(pool.take(KEEP(40UL)));
     for (void *block : blocks)
         pool.give_back(block);
     pool.give_back(KEEP(static_cast<void *>(nullptr)));
@@ -92,7 +92,7 @@ FRAME static void tidy()
 FRAME static void forgetful()
 {
     for (int i = 0; i < 20; i++)
-        KEEP(pool.take(KEEP(24)));
+        KEEP(pool.take(KEEP(24UL)));
 }
 
 static void leak()
@@ -116,7 +116,7 @@ FRAME static void registers()
 
 FRAME static void arguments()
 {
-    KEEP(of_many_arguments(KEEP(1), KEEP(2), KEEP(3), KEEP(4), KEEP(5), KEEP(12), KEEP(7), KEEP(8), 9.5));
+    KEEP(of_many_arguments(KEEP(1), KEEP(2), KEEP(3), KEEP(4), KEEP(5), KEEP(12UL), KEEP(7), KEEP(8), 9.5));
 }
 
 /* The call is made from the very top of a stack that nothing follows. */
@@ -136,7 +136,7 @@ FRAME static void after_escape()
 {
     char untouched[1000];
     KEEP(&untouched);
-    KEEP(pool.take(KEEP(13)));
+    KEEP(pool.take(KEEP(13UL)));
     KEEP(malloc(14));
 }
 
@@ -155,7 +155,7 @@ FRAME static void escapes()
 
 FRAME static void wrapper()
 {
-    wrap_free(KEEP(wrap_malloc(KEEP(15))), KEEP(malloc(16)));
+    wrap_free(KEEP(wrap_malloc(KEEP(15UL))), KEEP(malloc(16)));
     KEEP(0);
 }
 
