@@ -2,38 +2,52 @@
 
 #include "inject/enclosure.h"
 #include "inject/hooks.h"
+#include "inject/session.h"
 
 /* Stands in for the binding, so that the ordinary hooks call the real function as its caller did. */
 struct stand_in {
     struct binding binding;
     struct kept_call *call;
+    const uintptr_t *stack;
 };
 
-static void call_original(struct kept_call *call)
+/* The caller's words, or a copy of those that exist. NULL if nothing is recorded: a system call might then be fatal. */
+static const uintptr_t *find_stack_words(const struct kept_call *call, uintptr_t copy[COPIED_STACK_WORDS])
 {
-    const uintptr_t *stack = call->stack;
-    uintptr_t last_page = page_start((uintptr_t)&stack[COPIED_STACK_WORDS - 1]), near_end[COPIED_STACK_WORDS];
+    uintptr_t last_page = page_start((uintptr_t)&call->stack[COPIED_STACK_WORDS - 1]);
+    if (LIKELY(last_page == page_start((uintptr_t)&call->ip)))
+        return call->stack;
+    session_notice_fork();
+    if (!process_page.generation || !process_begin_calls())
+        return NULL;
     /* A fiber's stack may end there. */
-    if (UNLIKELY(last_page != page_start((uintptr_t)&call->ip)) && !address_is_readable(last_page)) {
-        for (size_t i = 0; i < COPIED_STACK_WORDS; i++)
-            near_end[i] = (uintptr_t)&stack[i] < last_page ? stack[i] : 0;
-        stack = near_end;
-    }
-    call_with_registers(call->binding->code, call->registers, stack);
+    bool goes_on = address_is_readable(last_page);
+    process_end_calls();
+    if (goes_on)
+        return call->stack;
+    for (size_t i = 0; i < COPIED_STACK_WORDS; i++)
+        copy[i] = (uintptr_t)&call->stack[i] < last_page ? call->stack[i] : 0;
+    return copy;
 }
 
 static uintptr_t call_for_stand_in(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t stand_in)
 {
     (void)a, (void)b, (void)c, (void)d, (void)e;
-    struct kept_call *call = ((const struct stand_in *)stand_in)->call;
-    call_original(call);
+    const struct stand_in *own = (const struct stand_in *)stand_in;
+    struct kept_call *call = own->call;
+    call_with_registers(call->binding->code, call->registers, own->stack);
     return call->registers[CPU_RESULT_REGISTER];
 }
 
+/* Clears the call's binding once the real function has run. Otherwise the hook passes the call on. */
 void serve_kept_call(struct kept_call *call)
 {
     const struct binding *binding = call->binding;
     struct stand_in stand_in;
+    uintptr_t near_end[COPIED_STACK_WORDS];
+    stand_in.stack = find_stack_words(call, near_end);
+    if (UNLIKELY(!stand_in.stack))
+        return;
     stand_in.call = call;
     stand_in.binding.real = binding->real == enclosure_call ? enclosure_call : call_for_stand_in;
     stand_in.binding.code = (uintptr_t)call_for_stand_in;
@@ -46,4 +60,5 @@ void serve_kept_call(struct kept_call *call)
     else
         hook_for_caller(arguments[0], arguments[1], arguments[2], arguments[3], arguments[4], &stand_in.binding,
                         caller);
+    call->binding = NULL;
 }

@@ -67,6 +67,7 @@ begin_function register_keeping_hook
     mov -8(%rsp), %rax
     mov -16(%rsp), %rcx
     jne 1f
+.Lpass_on:
     add $8, %rsp
     .cfi_def_cfa_offset 8
     jmp *-32(%rsp)
@@ -88,9 +89,19 @@ begin_function register_keeping_hook
     leave
     .cfi_def_cfa %rsp, 16
     .cfi_restore %rbp
+    cmpq $0, (%rsp)
+    jne 2f
     add $8, %rsp
     .cfi_def_cfa_offset 8
     ret
+2:
+    .cfi_def_cfa_offset 16
+    mov %rax, -8(%rsp)
+    mov (%rsp), %rax
+    mov BINDING_CODE_OFFSET(%rax), %rax
+    mov %rax, -24(%rsp)
+    mov -8(%rsp), %rax
+    jmp .Lpass_on
 end_function register_keeping_hook
 
 begin_function call_with_registers

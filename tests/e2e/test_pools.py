@@ -66,6 +66,13 @@ def test_another_argument_can_be_named_at_the_next_attach(spawn):
     assert not report_json(TRACE)["stacks"]
 
 
+@pytest.mark.parametrize("option", ["--hook-alloc", "--hook-free"])
+def test_a_child_that_is_not_recorded_makes_no_system_call_for_a_hook(spawn, option):
+    process = start(spawn, entry_target("sandboxed_children.c"))
+    with recording(process, option, "take"):
+        work(process)
+
+
 def test_glibs_slices_are_hooked_by_default(spawn):
     process = start(spawn, entry_target("slices.c", "-l:libglib-2.0.so.0"))
     for options in [], ["--sample", "1"]:
