@@ -172,6 +172,17 @@ def start_functions(spawn, texts):
         {name: f".type {name}, @function; {name}: {text}; .size {name}, . - {name}" for name, text in texts.items()}))
 
 
+@pytest.mark.parametrize("store", ["mov %rdi, (%rsp)", "mov %edi, 4(%rsp)", "mov %rdi, -8(%rbp)"])
+def test_a_pushed_register_is_not_taken_back_from_a_word_that_was_overwritten(spawn, store):
+    process = start_functions(spawn, {
+        "pool": f"push %rbp; mov %rsp, %rbp; push %rsi; {store}; {'lea 1000(%rsi), %rax; ' * 3} leave; ret"})
+    expected = process.ask()
+    heapattach("--force", "-o", TRACE, "--hook-alloc", "pool", process.pid, status=(0, 3))
+    answer = process.ask()
+    heapattach("--detach", process.pid, status=None)
+    assert answer == expected
+
+
 def test_an_allocators_function_that_cannot_be_patched_is_a_gap_in_the_trace(spawn):
     process = start_functions(spawn, {"je_malloc": LOOP_AT_START})
     assert "cannot be patched safely: je_malloc" in heapattach("--dry-run", process.pid).stdout

@@ -20,7 +20,9 @@ struct progress {
     int holds[REGISTER_COUNT + 1]; /* Whose original each register holds, or NO_REGISTER. */
     unsigned needed, saved;        /* A bit for each original that has been read, and each register that was pushed. */
     unsigned damaged;              /* Registers of which a part has been written. They are no copies. */
-    int64_t stack_depth;
+    /* These are distances below the return address: of the stack pointer, the frame pointer and each pushed word. */
+    int64_t stack_depth, frame_depth, push_depths[MOST_SITES];
+    size_t push_count;
     bool has_frame_pointer;
 };
 
@@ -104,13 +106,18 @@ static bool note_write(struct progress *progress, struct instruction *instructio
     return true;
 }
 
+/* A word that was pushed does not count, since undoing the push reads it. */
 static bool is_in_own_frame(const struct progress *progress, const cs_x86_op *operand)
 {
     const x86_op_mem *memory = &operand->mem;
-    int64_t end = memory->disp + operand->size;
-    return memory->index == X86_REG_INVALID && memory->segment == X86_REG_INVALID &&
-           (memory->base == X86_REG_RSP ? end <= progress->stack_depth
-                                        : memory->base == X86_REG_RBP && progress->has_frame_pointer && end <= 0);
+    bool is_by_frame_pointer = memory->base == X86_REG_RBP && progress->has_frame_pointer;
+    int64_t start = memory->disp - (is_by_frame_pointer ? progress->frame_depth : progress->stack_depth),
+            end = start + operand->size;
+    for (size_t i = 0; i < progress->push_count; i++)
+        if (end > -progress->push_depths[i] && start < (int64_t)sizeof(uint64_t) - progress->push_depths[i])
+            return false;
+    return memory->index == X86_REG_INVALID && memory->segment == X86_REG_INVALID && end <= 0 &&
+           (memory->base == X86_REG_RSP || is_by_frame_pointer);
 }
 
 static bool can_undo_stack_change(struct progress *progress, const cs_insn *decoded, struct instruction *instruction)
@@ -122,6 +129,7 @@ static bool can_undo_stack_change(struct progress *progress, const cs_insn *deco
         instruction->pushed = register_in(&operands[0]);
         progress->saved |= 1U << instruction->pushed;
         progress->stack_depth += (int64_t)sizeof(uint64_t);
+        progress->push_depths[progress->push_count++] = progress->stack_depth;
         return instruction->pushed != NO_REGISTER && instruction->pushed != RSP;
     }
     if (decoded->detail->x86.op_count != 2 || (decoded->id != X86_INS_SUB && decoded->id != X86_INS_ADD) ||
@@ -211,8 +219,10 @@ static bool can_undo(struct progress *progress, const cs_insn *decoded, struct i
     int source = decoded->id == X86_INS_MOV && first->size == sizeof(uint64_t) ? register_in(second) : NO_REGISTER;
     bool is_undone = note_write(progress, instruction, destination,
                                 progress->damaged >> source & 1 ? NO_REGISTER : progress->holds[source], is_whole);
-    if (decoded->id == X86_INS_MOV && first->reg == X86_REG_RBP && second->type == X86_OP_REG)
+    if (decoded->id == X86_INS_MOV && first->reg == X86_REG_RBP && second->type == X86_OP_REG) {
         progress->has_frame_pointer = second->reg == X86_REG_RSP;
+        progress->frame_depth = progress->stack_depth;
+    }
     return is_undone;
 }
 
