@@ -82,6 +82,15 @@ ALWAYS_INLINE bool is_enclosed(uintptr_t ip, uintptr_t sp, uintptr_t fp)
     return UNLIKELY(current_enclosure) && is_in_open_enclosure(ip, sp, fp);
 }
 
+/* Whether the outer call was given this block too. Any other block that it frees is the program's, or unknown. */
+ALWAYS_INLINE bool is_outer_calls_block(uintptr_t block)
+{
+    /* Read once: a signal handler on another stack may clear the variable at any moment. */
+    const struct enclosure *enclosure = current_enclosure;
+    return UNLIKELY(enclosure) && enclosure_is_open() &&
+           (enclosure->arguments[0] == block || enclosure->arguments[1] == block);
+}
+
 void event_allocate(uintptr_t block, size_t size, enum call call, uintptr_t ip, uintptr_t sp, uintptr_t fp)
 {
     struct thread_state *thread = is_enclosed(ip, sp, fp) ? NULL : thread_enter();
@@ -98,7 +107,7 @@ void event_allocate(uintptr_t block, size_t size, enum call call, uintptr_t ip, 
 
 void event_free(uintptr_t block, enum call call)
 {
-    struct thread_state *thread = is_enclosed_with(block) ? NULL : thread_enter();
+    struct thread_state *thread = is_outer_calls_block(block) ? NULL : thread_enter();
     if (UNLIKELY(!thread))
         return;
     uint64_t *out = reserve(thread, 1);
@@ -134,7 +143,7 @@ void event_sample(uintptr_t block, size_t size, enum call call, uintptr_t ip, ui
 
 bool event_begin_release(uintptr_t address, size_t length, enum call call)
 {
-    struct thread_state *thread = is_enclosed_with(address) ? NULL : thread_enter();
+    struct thread_state *thread = is_outer_calls_block(address) ? NULL : thread_enter();
     if (UNLIKELY(!thread))
         return false;
     /* With room for the outcome too, so that it cannot be dropped alone. */

@@ -73,6 +73,12 @@ def test_a_child_that_is_not_recorded_makes_no_system_call_for_a_hook(spawn, opt
         work(process)
 
 
+def test_a_handler_on_another_stack_may_end_an_enclosure_at_any_moment(spawn):
+    process = start(spawn, entry_target("interrupted_pool.c"))
+    with recording(process, "--hook-alloc", "take", "--hook-free", "give_back"):
+        work(process)
+
+
 def test_glibs_slices_are_hooked_by_default(spawn):
     process = start(spawn, entry_target("slices.c", "-l:libglib-2.0.so.0"))
     for options in [], ["--sample", "1"]:
