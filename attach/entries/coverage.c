@@ -48,7 +48,9 @@ bool coverage_has_entry(const struct coverage *coverage, const struct entry_func
 
 static bool refuse_unpatchable(const struct entry_function *function, struct error *error)
 {
-    error_set(error, "%s cannot be patched safely: no instruction at its start can be replaced by a jump",
+    error_set(error,
+              "%s cannot be patched safely: no instruction at its start can be replaced by a jump, "
+              "or it takes too much on the stack",
               function->name);
     return error_set_remedy(
         error, "name a function that calls it or that it calls, or report the pool's blocks through heapattach.h");

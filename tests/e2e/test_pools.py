@@ -189,6 +189,16 @@ def test_a_pushed_register_is_not_taken_back_from_a_word_that_was_overwritten(sp
     assert answer == expected
 
 
+@pytest.mark.parametrize("text, last_word", [
+    ("mov {}(%rsp), %rax; ret", 128),
+    ("push %rbx; sub $400, %rsp; mov {}(%rsp), %rax; add $400, %rsp; pop %rbx; ret", 536),
+    ("push %rbp; mov %rsp, %rbp; mov {}(%rbp), %rax; leave; ret", 136)])
+def test_a_function_with_more_arguments_than_are_passed_on_is_refused(spawn, text, last_word):
+    process = start_functions(spawn, {"within": text.format(last_word), "beyond": text.format(last_word + 8)})
+    listing = heapattach("--dry-run", "--hook-alloc=within", "--hook-alloc=beyond", process.pid, status=(0, 3)).stdout
+    assert "hooked at their entries: within" in listing and "cannot be patched safely: beyond" in listing
+
+
 def test_an_allocators_function_that_cannot_be_patched_is_a_gap_in_the_trace(spawn):
     process = start_functions(spawn, {"je_malloc": LOOP_AT_START})
     assert "cannot be patched safely: je_malloc" in heapattach("--dry-run", process.pid).stdout

@@ -11,6 +11,7 @@ enum {
     /* A compiler moves a function's rare paths elsewhere. This much is searched around each jump that leaves it. */
     AROUND_OTHER_PART = 4096,
     MOST_OTHER_PARTS = 64,
+    COPIED_ARGUMENT_BYTES = 128, /* What a register-keeping hook passes on of the caller's stack. */
 };
 
 struct search {
@@ -25,6 +26,8 @@ struct search {
     bool leaves, stores;
     uint64_t callees[MOST_CALLEES];
     size_t callee_count;
+    int64_t stack_depth; /* The stack pointer is at most this far below the return address. */
+    bool has_frame_pointer;
 };
 
 void cpu_visit_far_branches(const uint8_t *code, size_t size, uint64_t address, cpu_branch_visitor *visit,
@@ -91,6 +94,40 @@ static bool stores_outside_frame(const cs_insn *decoded)
            decoded->id != X86_INS_CMP && decoded->id != X86_INS_TEST && decoded->id != X86_INS_NOP;
 }
 
+/* Only a plain use of an argument shows, and not one through a pointer to an earlier one. */
+static bool reaches_past_copied_arguments(const struct search *search, const cs_insn *decoded)
+{
+    const cs_x86 *detail = &decoded->detail->x86;
+    for (const cs_x86_op *operand = detail->operands; operand < detail->operands + detail->op_count; operand++) {
+        const x86_op_mem *memory = &operand->mem;
+        if (operand->type != X86_OP_MEM || memory->index != X86_REG_INVALID || decoded->id == X86_INS_LEA ||
+            !(memory->base == X86_REG_RSP || (memory->base == X86_REG_RBP && search->has_frame_pointer)))
+            continue;
+        int64_t depth = memory->base == X86_REG_RSP ? search->stack_depth : (int64_t)sizeof(uint64_t);
+        if (memory->disp + operand->size - depth > (int64_t)sizeof(uint64_t) + COPIED_ARGUMENT_BYTES)
+            return true;
+    }
+    return false;
+}
+
+static void note_frame_change(struct search *search, const cs_insn *decoded)
+{
+    const cs_x86_op *first = &decoded->detail->x86.operands[0], *second = first + 1;
+    if (decoded->id == X86_INS_PUSH)
+        search->stack_depth += (int64_t)sizeof(uint64_t);
+    if (decoded->detail->x86.op_count < 2 || first->type != X86_OP_REG)
+        return;
+    /* A large frame is made page by page, in a loop that runs up to an address in r11. */
+    if ((first->reg == X86_REG_RSP || first->reg == X86_REG_R11) && second->type == X86_OP_IMM &&
+        (decoded->id == X86_INS_SUB || decoded->id == X86_INS_ADD))
+        search->stack_depth += MAX((decoded->id == X86_INS_SUB ? 1 : -1) * (int64_t)(int32_t)second->imm, 0);
+    if (decoded->id == X86_INS_LEA && second->mem.base == X86_REG_RSP)
+        search->stack_depth += MAX(-second->mem.disp, 0);
+    if (first->reg == X86_REG_RBP || first->reg == X86_REG_EBP)
+        search->has_frame_pointer = decoded->id == X86_INS_MOV && second->type == X86_OP_REG &&
+                                    second->reg == X86_REG_RSP && search->stack_depth == sizeof(uint64_t);
+}
+
 static void note_branch(struct search *search, const cs_x86_op *operand, bool is_call)
 {
     const struct cpu_function *function = search->function;
@@ -120,6 +157,9 @@ static void decode_branches(struct search *search, struct cpu_decoder *decoder, 
             search->stores = true;
             return;
         }
+        if (search->function->is_unknown && reaches_past_copied_arguments(search, decoded))
+            search->first_target = 0;
+        note_frame_change(search, decoded);
         bool is_call = cs_insn_group(decoder->handle, decoded, CS_GRP_CALL);
         if (is_call || cs_insn_group(decoder->handle, decoded, CS_GRP_JUMP) ||
             cs_insn_group(decoder->handle, decoded, CS_GRP_BRANCH_RELATIVE))

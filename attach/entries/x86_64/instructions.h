@@ -36,7 +36,8 @@ struct cpu_instructions {
 };
 
 /* The lowest site, as an index, that something other than a call can lead to. Otherwise the number of sites. It also
- * fills in what the prologue says of the function's calls. */
+ * fills in what the prologue says of the function's calls. A function with more arguments than a hook passes on gets 0.
+ */
 size_t find_first_branch_target(struct cpu_decoder *decoder, const struct process *process,
                                 const struct cpu_function *function, const uint8_t *code,
                                 struct cpu_prologue *prologue);
