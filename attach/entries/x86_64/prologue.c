@@ -5,6 +5,8 @@
  */
 #include "attach/entries/x86_64/instructions.h"
 
+#include "attach/process/procfs.h"
+
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -341,6 +343,15 @@ static void find_sites(struct cpu_prologue *prologue, struct cpu_decoder *decode
                 site->room = MIN(site->room, breakpoints[i] - site->address);
 }
 
+static bool has_shadow_stack(const struct process *process)
+{
+    char *status = procfs_read(process->directory, "status");
+    const char *features = procfs_field(status, "x86_Thread_features");
+    bool has_one = memmem(features, strcspn(features, "\n"), "shstk", strlen("shstk"));
+    free(status);
+    return has_one;
+}
+
 void cpu_prologue_init(struct cpu_prologue *prologue, struct cpu_decoder *decoder, const struct process *process,
                        const struct cpu_function *function, const struct entry_patches *patches)
 {
@@ -357,6 +368,9 @@ void cpu_prologue_init(struct cpu_prologue *prologue, struct cpu_decoder *decode
         memcpy(prologue->instructions->bytes, code, LONGEST_PROLOGUE);
         find_sites(prologue, decoder, function, code);
         prologue->site_count = find_first_branch_target(decoder, process, function, code, prologue);
+        /* A pad changes the return address of a call that it makes. Only the last site can be one. */
+        if (prologue->site_count && prologue->sites[prologue->site_count - 1].is_call && has_shadow_stack(process))
+            prologue->site_count--;
     }
     free(code);
 }
