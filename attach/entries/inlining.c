@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { MOST_SLOW_PATHS = 16, MOST_CALLS = 1024, PIECE_BYTES = 1 << 18 };
+enum { MOST_SLOW_PATHS = 64, MOST_CALLS = 1024, PIECE_BYTES = 1 << 18 };
 
 struct slow_path_call {
     uint64_t address; /* Of the slow path, or of a call to it. */
@@ -24,16 +24,32 @@ static bool has_any(const char *name, size_t length, const char *const *parts, b
     return false;
 }
 
+/* A copy has arguments of the compiler's choosing, so it cannot be hooked. */
+static const struct hooked_function *find_original(const struct allocator_kind *kind, const char *name)
+{
+    size_t length;
+    if (symbol_part_of(name, &length) != SYMBOL_COPY || !has_any(name, length, kind->own_names, false))
+        return NULL;
+    for (size_t i = 0; i < hooked_function_count; i++)
+        if (hooked_functions[i].group == GROUP_STANDARD && strncmp(hooked_functions[i].name, name, length) == 0 &&
+            !hooked_functions[i].name[length])
+            return &hooked_functions[i];
+    return NULL;
+}
+
 static void find_slow_paths(struct inlining *inlining, const struct module_symbols *symbols)
 {
     struct function_symbol symbol;
     for (int next = 0; module_symbols_next(symbols, &next, &symbol) && inlining->slow_paths.count < MOST_SLOW_PATHS;) {
-        size_t length;
-        if (symbol.is_defined && !name_is_mangled(symbol.name) &&
-            symbol_part_of(symbol.name, &length) != SYMBOL_COLD_PART &&
-            has_any(symbol.name, length, inlining->kind->slow_paths, true))
-            ARRAY_PUSH(&inlining->slow_paths,
-                       (struct slow_path_call){symbol.address, strstr(symbol.name, "malloc"), NULL});
+        size_t length, unused;
+        const char *name = symbol_identifier(symbol.name, &length);
+        if (!symbol.is_defined || !length || symbol_part_of(symbol.name, &unused) == SYMBOL_COLD_PART)
+            continue;
+        const struct hooked_function *original = find_original(inlining->kind, symbol.name);
+        if (!original && !has_any(name, length, inlining->kind->slow_paths, true))
+            continue;
+        bool allocates = original ? original->shape != SHAPE_FREE : strstr(name, "malloc") != NULL;
+        ARRAY_PUSH(&inlining->slow_paths, (struct slow_path_call){symbol.address, allocates, NULL});
     }
 }
 

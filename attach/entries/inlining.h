@@ -1,6 +1,7 @@
 /*
  * Link-time optimisation can copy an allocator's fast paths into its callers, where no entry leads to them. Each such
- * copy still calls the allocator's slow path, and is found by that.
+ * copy still calls the allocator's slow path, and is found by that. So is a caller of a copy such as
+ * mi_calloc.constprop.0.
  */
 #pragma once
 

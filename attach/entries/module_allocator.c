@@ -91,10 +91,20 @@ static bool surely_holds(const struct search *search, const struct allocator_kin
     return kind->message && module_symbols_has_constant(search->symbols, kind->message);
 }
 
+/* It is all that link-time optimisation may leave of mimalloc's way in. */
+static bool is_mimallocs_slow_path(const char *symbol)
+{
+    static const char name[] = "_mi_malloc_generic";
+    size_t length;
+    return starts_with(symbol_identifier(symbol, &length), name) && length == strlen(name);
+}
+
 static void collect_candidates(struct search *search)
 {
     struct candidate candidate;
     for (int next = 0; module_symbols_next(search->symbols, &next, &candidate.symbol);) {
+        if (candidate.symbol.is_defined && is_mimallocs_slow_path(candidate.symbol.name))
+            search->contents->has[ALLOCATOR_MIMALLOC] = true;
         if (!make_table_name(candidate.symbol.name, candidate.name))
             continue;
         if (!candidate.symbol.is_defined) {

@@ -3,6 +3,8 @@
 #include "attach/base/mapping_guard.h"
 #include "attach/symbols/debug_files.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum { LARGEST_SECTION = 1 << 30 };
@@ -62,6 +64,19 @@ enum symbol_part symbol_part_of(const char *name, size_t *length)
     if (strstr(suffix, ".constprop") || strstr(suffix, ".isra") || strstr(suffix, ".specialized"))
         return SYMBOL_COPY;
     return strstr(suffix, ".part") ? SYMBOL_REST : SYMBOL_WHOLE;
+}
+
+const char *symbol_identifier(const char *name, size_t *length)
+{
+    const char *digits = name[0] == '_' && name[1] == 'Z' ? name + 2 + (name[2] == 'L') : NULL;
+    if (!digits) {
+        *length = strcspn(name, ".@");
+        return name;
+    }
+    char *identifier = (char *)digits;
+    size_t claimed = isdigit((unsigned char)*digits) ? strtoul(digits, &identifier, 10) : 0;
+    *length = strnlen(identifier, claimed);
+    return identifier;
 }
 
 bool module_symbols_has_constant(const struct module_symbols *symbols, const char *text)

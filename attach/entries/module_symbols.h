@@ -36,4 +36,7 @@ bool module_symbols_next(const struct module_symbols *symbols, int *next, struct
 /* Also gives the length of the name without its suffix and version. */
 enum symbol_part symbol_part_of(const char *name, size_t *length);
 
+/* The name in the source, also of C that was compiled as C++. It is empty for a member of a class or a namespace. */
+const char *symbol_identifier(const char *name, size_t *length);
+
 bool module_symbols_has_constant(const struct module_symbols *symbols, const char *text);

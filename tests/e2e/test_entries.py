@@ -164,6 +164,18 @@ def test_an_allocator_that_was_inlined_is_hooked_at_a_known_wrapper_or_rules_out
     assert "inlined jemalloc into get_memory" in heapattach("check", "--max-leaked", "1G", TRACE, status=4).stdout
 
 
+@pytest.mark.parametrize("slow_path, remainder, callee", [
+    ("_mi_malloc_generic", "mi_other", "slow_path"), ("_mi_malloc_generic.constprop.0", "mi_other", "slow_path"),
+    ("_Z18_mi_malloc_genericP9mi_heap_sm.constprop.0", "mi_other", "slow_path"),
+    ("_mi_malloc_generic", "mi_calloc.constprop.0", "remainder_of_allocator"),
+    ("_mi_malloc_generic", "_ZL38mi_heap_malloc_zero_aligned_at_genericm", "remainder_of_allocator")])
+def test_a_mimalloc_with_no_entry_left_rules_out_a_pass(spawn, slow_path, remainder, callee):
+    names = f'-DSLOW_PATH="{slow_path}"', f'-DREMAINDER="{remainder}"', f"-DCALLEE={callee}"
+    with recording(process := start(spawn, entry_target("dissolved.c", *names))) as attached:
+        work(process)
+    assert "inlined mimalloc into work" in attached.stderr and report_json(TRACE)["traces"][0]["unseen_allocator"]
+
+
 def test_thread_stacks_are_mappings_and_mallocs_own_are_not(spawn):
     with recording(process := start(spawn, entry_target("thread_stacks.c")), "--mmap"):
         work(process)
