@@ -73,7 +73,6 @@ static void note_allocator(struct search *search, const char *name)
     for (size_t i = 0; i < ALLOCATOR_COUNT; i++)
         for (const char *const *symbol = allocator_kinds[i].symbols; *symbol; symbol++)
             search->contents->has[i] |= strcmp(name, *symbol) == 0;
-    search->has_default_rust_allocator |= strcmp(name, "__rdl_alloc") == 0;
     /* jemalloc can be built with any prefix, or none. Its internal functions, and wrappers, have longer ones. */
     for (size_t i = 0, length = strlen(name); i < LENGTH_OF(jemalloc_functions); i++) {
         size_t prefix = length - strlen(jemalloc_functions[i]);
@@ -107,6 +106,8 @@ static void collect_candidates(struct search *search)
             search->contents->has[ALLOCATOR_MIMALLOC] = true;
         if (!make_table_name(candidate.symbol.name, candidate.name))
             continue;
+        /* It is imported where the standard library is linked dynamically. */
+        search->has_default_rust_allocator |= strcmp(candidate.name, "__rdl_alloc") == 0;
         if (!candidate.symbol.is_defined) {
             search->contents->imports_malloc |= strcmp(candidate.name, "malloc") == 0;
             search->needs_break |= strcmp(candidate.name, "sbrk") == 0 || strcmp(candidate.name, "brk") == 0;
@@ -277,6 +278,20 @@ static void add_known_allocator(struct search *search, const struct allocator_ki
     inlining_deinit(&inlining);
 }
 
+/* It has no known slow path by which inlined copies could be found. */
+static void add_rust_allocator(struct search *search)
+{
+    add_group(search, GROUP_RUST,
+              (struct entry_function){.flags = ENTRY_ENCLOSES,
+                                      .allocator = add_allocator(search, "a global allocator of Rust"),
+                                      .is_unknown = true});
+    inventory_keep_first(
+        &search->inventory->note,
+        xstrdup("an optimised Rust program may have its own global allocator inlined, and such calls are "
+                "seen only if they reach malloc; for exact figures, put #[global_allocator] in a crate of "
+                "its own, and build without link-time optimisation"));
+}
+
 static bool has_pool_of_slices(const struct search *search)
 {
     uint64_t address = object_find_address(&search->symbols->module->object, "glib_minor_version");
@@ -308,10 +323,7 @@ void module_allocator_add(struct inventory *inventory, struct module_contents *c
             add_known_allocator(&search, kind);
     } else if (!search.has_default_rust_allocator && defines(&search, "__rust_alloc") &&
                defines(&search, "__rust_dealloc")) {
-        add_group(&search, GROUP_RUST,
-                  (struct entry_function){.flags = ENTRY_ENCLOSES,
-                                          .allocator = add_allocator(&search, "a global allocator of Rust"),
-                                          .is_unknown = true});
+        add_rust_allocator(&search);
     }
     if (defines(&search, "g_slice_alloc") && has_pool_of_slices(&search))
         add_group(

@@ -151,7 +151,11 @@ def test_a_stripped_allocator_is_found_in_the_debug_file_or_rules_out_a_pass(spa
 def test_a_global_allocator_of_rust(spawn, is_mangled):
     names = [f'-D{name.upper()}="_RNvCs1a2b_7___rustc{len(name) + 7}___rust_{name}"'
              for name in ("alloc", "dealloc", "realloc") if is_mangled]
-    report = record(start(spawn, entry_target("global_allocator.c", *names)))
+    with recording(process := start(spawn, entry_target("global_allocator.c", *names))) as attached:
+        work(process)
+    report = report_json(TRACE)
+    (note,) = report["warnings"]
+    assert "global allocator inlined" in note and note in attached.stderr
     assert sum_at(report, "work", "allocations", "allocated_bytes", "leaked_bytes") == (3, 1506, 503)
     assert report["totals"]["allocations"] == 3
 
