@@ -1,6 +1,6 @@
 #include "inject/enclosure.h"
 
-#include "inject/session.h"
+#include "inject/threads.h"
 
 #include <unwind.h>
 
@@ -8,24 +8,13 @@ enum { DEEPEST_ALLOCATOR_STACK = 1 << 20 };
 
 __thread const struct enclosure *current_enclosure __attribute__((tls_model("initial-exec")));
 
-/* Where nothing is recorded the answer does not matter, and a system call might be fatal. */
-static bool is_known_to_be_readable(uintptr_t address)
-{
-    session_notice_fork();
-    if (!process_page.generation || !process_begin_calls())
-        return false;
-    bool is_readable = address_is_readable(address);
-    process_end_calls();
-    return is_readable;
-}
-
 /* An open enclosure is further up this stack, and has the return address of its call right below it. */
 bool enclosure_is_open(void)
 {
     uintptr_t here = (uintptr_t)__builtin_frame_address(0), enclosure = (uintptr_t)current_enclosure;
     uintptr_t slot = cpu_return_address_slot(enclosure);
     if (slot - here < DEEPEST_ALLOCATOR_STACK &&
-        (page_start(slot) == page_start(here) || is_known_to_be_readable(slot)) &&
+        (page_start(slot) == page_start(here) || thread_probe_stack(slot) == STACK_IS_READABLE) &&
         cpu_return_address(enclosure) == (uintptr_t)after_enclosure_call)
         return true;
     current_enclosure = NULL;

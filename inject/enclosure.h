@@ -23,10 +23,3 @@ extern const char after_enclosure_call[];
 bool enclosure_is_open(void);
 
 #pragma GCC visibility pop
-
-/* Whether the outer call was given this block too. Any other block that it frees is the program's, or unknown. */
-ALWAYS_INLINE bool is_enclosed_with(uintptr_t block)
-{
-    return UNLIKELY(current_enclosure) && enclosure_is_open() &&
-           (current_enclosure->arguments[0] == block || current_enclosure->arguments[1] == block);
-}

@@ -128,7 +128,7 @@ ALWAYS_INLINE uintptr_t reallocate(PARAMETERS, uintptr_t sixth, struct registers
     if (shape == SHAPE_RESIZE) {
         block = result >= size ? old : 0;
     } else if (shape == SHAPE_REALLOCATE_INTO) {
-        has_failed = (int)result != 0;
+        has_failed = (int)result != 0 || !a;
         block = has_failed ? 0 : *(const uintptr_t *)a;
     }
     bool released = block || shape == SHAPE_REALLOCATE_OR_FREE || (size == 0 && !has_failed);

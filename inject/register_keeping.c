@@ -2,7 +2,7 @@
 
 #include "inject/enclosure.h"
 #include "inject/hooks.h"
-#include "inject/session.h"
+#include "inject/threads.h"
 
 /* Stands in for the binding, so that the ordinary hooks call the real function as its caller did. */
 struct stand_in {
@@ -11,20 +11,16 @@ struct stand_in {
     const uintptr_t *stack;
 };
 
-/* The caller's words, or a copy of those that exist. NULL if nothing is recorded: a system call might then be fatal. */
+/* The caller's words, or a copy of those that exist. NULL if that cannot be told, as nothing is recorded. */
 static const uintptr_t *find_stack_words(const struct kept_call *call, uintptr_t copy[COPIED_STACK_WORDS])
 {
     uintptr_t last_page = page_start((uintptr_t)&call->stack[COPIED_STACK_WORDS - 1]);
     if (LIKELY(last_page == page_start((uintptr_t)&call->ip)))
         return call->stack;
-    session_notice_fork();
-    if (!process_page.generation || !process_begin_calls())
-        return NULL;
     /* A fiber's stack may end there. */
-    bool goes_on = address_is_readable(last_page);
-    process_end_calls();
-    if (goes_on)
-        return call->stack;
+    enum stack_probe probe = thread_probe_stack(last_page);
+    if (probe != STACK_IS_UNREADABLE)
+        return probe == STACK_IS_READABLE ? call->stack : NULL;
     for (size_t i = 0; i < COPIED_STACK_WORDS; i++)
         copy[i] = (uintptr_t)&call->stack[i] < last_page ? call->stack[i] : 0;
     return copy;

@@ -4,8 +4,7 @@
  */
 #pragma once
 
-/* Of the caller's stack, where further arguments would be. */
-#define COPIED_STACK_WORDS 16
+#include "track/channel/copied_stack.h"
 
 #ifndef __ASSEMBLER__
 #include "inject/bindings.h"

@@ -186,6 +186,20 @@ struct thread_state *thread_enter_slowly(void)
     return thread;
 }
 
+enum stack_probe thread_probe_stack(uintptr_t address)
+{
+    const struct thread_state *thread = current_thread;
+    if (thread && thread->generation == process_page.generation &&
+        window_holds(own_stack_window(&thread->unwinder.stack), address))
+        return STACK_IS_READABLE;
+    session_notice_fork();
+    if (!process_page.generation || !process_begin_calls())
+        return STACK_IS_UNKNOWN;
+    bool is_readable = address_is_readable(address);
+    process_end_calls();
+    return is_readable ? STACK_IS_READABLE : STACK_IS_UNREADABLE;
+}
+
 void threads_release(void)
 {
     for (struct thread_state *thread = threads; thread; thread = thread->next) {

@@ -8,7 +8,9 @@
 #define MEBIBYTE (UINT64_C(1) << 20)
 #define LOWEST_ADDRESS MEBIBYTE
 #define ROOM_FOR_BREAK (UINT64_C(1) << 40)
-#define ROOM_FOR_STACK (4096 * MEBIBYTE)
+#define LEAST_ROOM_FOR_BREAK (4 * MEBIBYTE)
+#define ROOM_BEYOND_STACK_LIMIT (128 * MEBIBYTE)
+#define ROOM_FOR_UNLIMITED_STACK (UINT64_C(1) << 36)
 #define REACH (1024 * MEBIBYTE)
 /* The process's next mappings go beside its present ones, perhaps before the pads are mapped. */
 #define DISTANCE_FROM_MAPPINGS (256 * MEBIBYTE)
@@ -21,11 +23,22 @@ static struct pad_page *add_page(struct pad_space *space, uint64_t address)
     return page;
 }
 
+static uint64_t find_room_for_stack(const struct process *process)
+{
+    static const char key[] = "Max stack size";
+    char *limits = procfs_read(process->directory, "limits");
+    const char *line = limits ? strstr(limits, key) : NULL;
+    uint64_t limit = line ? strtoull(line + strlen(key), NULL, 10) : 0;
+    free(limits);
+    return limit && limit < ROOM_FOR_UNLIMITED_STACK ? limit + ROOM_BEYOND_STACK_LIMIT : ROOM_FOR_UNLIMITED_STACK;
+}
+
 void pad_space_init(struct pad_space *space, const struct process *process, const struct maps *maps)
 {
     struct task_stat stat = {0};
     procfs_read_thread_stat(process, process_find_live_thread(process), &stat);
-    *space = (struct pad_space){process, maps, .break_start = stat.break_start, .break_end = stat.break_start};
+    *space = (struct pad_space){process, maps, .break_start = stat.break_start, .break_end = stat.break_start,
+                                .stack_room = find_room_for_stack(process)};
     for (const struct mapping *mapping = maps->mappings.items; mapping < maps->mappings.items + maps->mappings.count;
          mapping++) {
         space->stack = strcmp(mapping->path, "[stack]") == 0 ? mapping : space->stack;
@@ -52,10 +65,10 @@ static bool limits_break(const struct pad_space *space, uint64_t address)
 static bool is_vacant(const struct pad_space *space, uint64_t address)
 {
     if (address < LOWEST_ADDRESS || (address + PAGE_BYTES) >> ADDRESS_BITS || maps_find(space->maps, address) ||
-        (address >= page_start(space->break_start) && address < space->break_end + DISTANCE_FROM_MAPPINGS / 4))
+        (address >= page_start(space->break_start) && address < space->break_end + LEAST_ROOM_FOR_BREAK))
         return false;
     const struct mapping *stack = space->stack;
-    return !stack || stack->start - address >= ROOM_FOR_STACK ||
+    return !stack || stack->start - address >= space->stack_room ||
            (stack > space->maps->mappings.items && address < stack[-1].start);
 }
 

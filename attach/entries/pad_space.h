@@ -13,7 +13,7 @@ struct pad_page {
 struct pad_space {
     const struct process *process;
     const struct maps *maps;
-    uint64_t break_start, break_end;
+    uint64_t break_start, break_end, stack_room;
     const struct mapping *stack; /* The main thread's, or NULL. */
     ARRAY(struct pad_page *) pages;
 };

@@ -165,3 +165,9 @@ char *procfs_descriptor_path(int descriptor)
 {
     return procfs_read_link(AT_FDCWD, descriptor_link(descriptor).path);
 }
+
+bool procfs_shows_shadow_stack(const char *status)
+{
+    const char *features = procfs_field(status, "x86_Thread_features");
+    return memmem(features, strcspn(features, "\n"), "shstk", strlen("shstk"));
+}

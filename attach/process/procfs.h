@@ -39,6 +39,9 @@ const char *procfs_field(const char *status, const char *key);
 /* A field's decimal number at a position counted from 0, or its last one if there are fewer. 0 if there is none. */
 long procfs_number(const char *status, const char *key, unsigned position);
 
+/* Whether the text of a status file shows one. */
+bool procfs_shows_shadow_stack(const char *status);
+
 /* Where a link leads, or NULL. The caller frees it. */
 char *procfs_read_link(int directory, const char *path);
 

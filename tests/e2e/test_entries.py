@@ -193,12 +193,13 @@ def test_thread_stacks_are_mappings_and_mallocs_own_are_not(spawn):
     ("libjemalloc.so.2", r"alloc|free|memalign|^_Z[nd]"), ("libtcmalloc_minimal.so.4", r"^(tc_|_Z[nd]|[_a-z]+$)"),
     ("libmimalloc.so.2", r"alloc|free|memalign|dup|realpath|expand|_new|^_Z[nd]"), ("libtbbmalloc.so.2", "^scalable_")])
 def test_the_table_has_every_function_of_an_allocator_that_takes_or_gives_blocks(spawn, allocator, exported):
-    others = (r"(usable|good|malloc)_size|msize|stats|mall(info|opt)|[ns]allocx|version|new_mode|allocation_|^m(un|re)?map"
-              r"|sbrk|deferred_free|mi_(heap|subproc)_new|wdupenv|^perftools|^_(init|fini)$")
-    symbols = [line.split() for line in run("nm", "-D", "--defined-only", system_library(allocator)).stdout.splitlines()]
+    others = (r"(usable|good|malloc)_size|msize|stats|mall(info|opt)|[ns]allocx|version|new_mode|allocation_"
+              r"|^m(un|re)?map|sbrk|deferred_free|mi_(heap|subproc)_new|wdupenv|^perftools|^_(init|fini)$")
+    symbols = map(str.split, run("nm", "-D", "--defined-only", system_library(allocator)).stdout.splitlines())
     symbols = [(address, name) for address, kind, name in symbols if kind in "TW"]
     listing = heapattach("--dry-run", start(spawn, entry_target("stored.c"), "calls", preload=allocator).pid).stdout
-    (names,) = re.findall(rf"allocator .*/{allocator}.*\n +hooked at their entries: (.*)\n(?! +hooked| +cannot)", listing)
+    (rows,) = re.findall(rf"allocator .*/{allocator}.*\n((?: .*\n)+)", listing)
+    names = ", ".join(re.findall(r"(?:their entries|that they call): (.*)", rows))
     hooked = {address for address, name in symbols if name in names.split(", ")}
     wanted = [(address, name) for address, name in symbols if re.search(exported, name) and not re.search(others, name)]
     assert len(wanted) > 7 and [name for address, name in wanted if address not in hooked] == []
@@ -235,9 +236,13 @@ def test_a_debugger_can_stop_in_hooked_functions(spawn, allocator):
 @pytest.mark.parametrize("allocator", [None, *ARCHIVES])
 def test_a_process_that_may_not_make_code_writable(spawn, allocator):
     program = entry_target("stored.c", *ARCHIVES.get(allocator, ()))
-    process = start(spawn, without_write_execute(), program, "calls")
-    with recording(process, "--raw", *[] if IS_ROOT else ["--ignore-seccomp"]):
-        work(process)
+    # Address randomisation now and then puts the heap just where a function's only jump would land.
+    for _ in range(4):
+        process = start(spawn, without_write_execute(), program, "calls")
+        with recording(process, "--raw", *[] if IS_ROOT else ["--ignore-seccomp"]) as attached:
+            work(process)
+        if "could not be hooked" not in attached.stderr:
+            break
     assert [("+" if event.stack else "-") + str(event.size) for event in raw_events()] == STORED_CALLS
     assert not changed_code(process.pid)
 

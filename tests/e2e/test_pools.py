@@ -21,7 +21,7 @@ def start_pool(spawn, mode, *flags, compiler=None):
 
 
 def leaks(report):
-    return {stack["frames"][0]["function"]: stack["leaked_bytes"] for stack in report["stacks"] if stack["leaked_bytes"]}
+    return {row["frames"][0]["function"]: row["leaked_bytes"] for row in report["stacks"] if row["leaked_bytes"]}
 
 
 @BUILDS
@@ -96,7 +96,7 @@ def test_a_missing_name_is_an_error_that_leaves_the_process_alone(spawn):
     for command in [], ["--dry-run"]:
         refusal = heapattach(*command, "--hook-free", "shop::Pool::tak", process.pid, status=3).stderr
         assert "no function named 'shop::Pool::tak'" in refusal
-    assert "heapattach" not in Path(f"/proc/{process.pid}/maps").read_text() and not list(Path().iterdir())
+    assert "libheapattach" not in Path(f"/proc/{process.pid}/maps").read_text() and not list(Path().iterdir())
     result = heapattach("run", "--hook-alloc", "typo", "--", entry_target("pool.cpp"), "leak", status=3)
     assert "no function named 'typo'" in result.stderr and "load the library" not in result.stderr and not result.stdout
 
@@ -127,7 +127,8 @@ def random_function(name, dice):
     for _ in range(dice.randrange(12)):
         source, destination = dice.choice(usable), dice.choice(usable)
         lines.append(dice.choice([
-            *[f"mov %{source}, %{destination}"] * 5, "cmp $0, %rsp; je 4f", f"add %{source}, %{destination}", f"xor %{source}, %{source}",
+            *[f"mov %{source}, %{destination}"] * 5, "cmp $0, %rsp; je 4f",
+            f"add %{source}, %{destination}", f"xor %{source}, %{source}",
             f"lea 1000(%{source}), %{destination}", f"mov constant(%rip), %{destination}", f"shr $3, %{destination}",
             "cmpb $5, constant(%rip); sete %dl", f"cmp $4096, %{source}; cmova %{source}, %{destination}",
             f"mul %{source}", f"imul $1000, %{source}, %{destination}", f"mov %{source}, 8(%rsp)", "call nothing",

@@ -266,11 +266,12 @@ def test_a_dry_run_describes_the_process_without_waking_it(spawn):
     assert "statically" not in rows
 
 
-@pytest.mark.parametrize("flags", [[], ["-s", "-Wl,--exclude-libs,ALL"]])
-def test_a_dry_run_names_a_linked_in_allocator_and_how_it_is_hooked(spawn, flags):
+@pytest.mark.parametrize("flags, expected", [
+    ([], r"allocator +jemalloc, in \S+/confined\n +hooked at their entries: malloc, free,"),
+    (["-s"], r"hooked at their entries: malloc, free,(.|\n)*of its jemalloc only the functions that it exports"),
+    (["-s", "-Wl,--exclude-libs,ALL"], "jemalloc linked in statically")], ids=["symbols", "exports", "nameless"])
+def test_a_dry_run_names_a_linked_in_allocator_and_how_it_is_hooked(spawn, flags, expected):
     process = ready(spawn(target("confined", "-l:libjemalloc_pic.a", "-lm", *flags), "plain"))
-    listing = heapattach("--dry-run", process.pid).stdout
-    assert re.search(r"allocator +jemalloc, in \S+/confined\n +hooked at their entries: malloc, free,", listing)
-    assert ("stripped" in listing) == bool(flags)
+    assert re.search(expected, heapattach("--dry-run", process.pid).stdout)
     cycle(process.pid)
     assert process.ask() == "leaked"

@@ -2,6 +2,8 @@
  */
 #include "attach/entries/x86_64/instructions.h"
 
+#include "track/channel/copied_stack.h"
+
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -11,10 +13,10 @@ enum {
     /* A compiler moves a function's rare paths elsewhere. This much is searched around each jump that leaves it. */
     AROUND_OTHER_PART = 4096,
     MOST_OTHER_PARTS = 64,
-    COPIED_ARGUMENT_BYTES = 128, /* What a register-keeping hook passes on of the caller's stack. */
 };
 
 struct search {
+    const struct process *process;
     const struct cpu_function *function;
     const struct cpu_prologue *prologue;
     size_t first_target;
@@ -76,13 +78,13 @@ static void note_far_branch(void *context, uint64_t source, uint64_t target, boo
         add_other_part(search, target);
 }
 
-static void search_other_part(struct search *search, const struct process *process, uint64_t address)
+static void search_other_part(struct search *search, uint64_t address)
 {
     uint8_t code[2 * AROUND_OTHER_PART + PAGE_BYTES];
     uint64_t start = page_start(address - AROUND_OTHER_PART);
     /* Page by page, since the code may begin or end there. */
     for (size_t offset = 0; offset < sizeof code; offset += PAGE_BYTES)
-        if (!process_read(process, start + offset, code + offset, PAGE_BYTES))
+        if (!process_read(search->process, start + offset, code + offset, PAGE_BYTES))
             memset(code + offset, 0, PAGE_BYTES);
     cpu_visit_far_branches(code, sizeof code, start, note_far_branch, search);
 }
@@ -104,7 +106,7 @@ static bool reaches_past_copied_arguments(const struct search *search, const cs_
             !(memory->base == X86_REG_RSP || (memory->base == X86_REG_RBP && search->has_frame_pointer)))
             continue;
         int64_t depth = memory->base == X86_REG_RSP ? search->stack_depth : (int64_t)sizeof(uint64_t);
-        if (memory->disp + operand->size - depth > (int64_t)sizeof(uint64_t) + COPIED_ARGUMENT_BYTES)
+        if (memory->disp + operand->size - depth > (int64_t)sizeof(uint64_t) * (1 + COPIED_STACK_WORDS))
             return true;
     }
     return false;
@@ -128,18 +130,29 @@ static void note_frame_change(struct search *search, const cs_insn *decoded)
                                     second->reg == X86_REG_RSP && search->stack_depth == sizeof(uint64_t);
 }
 
-static void note_branch(struct search *search, const cs_x86_op *operand, bool is_call)
+static void note_callee(struct search *search, uint64_t address)
 {
+    search->leaves = true;
+    if (address && search->callee_count < MOST_CALLEES)
+        search->callees[search->callee_count++] = address;
+}
+
+static void note_branch(struct search *search, const cs_insn *decoded, bool is_call)
+{
+    const cs_x86_op *operand = &decoded->detail->x86.operands[0];
     const struct cpu_function *function = search->function;
     if (operand->type != X86_OP_IMM) {
-        search->leaves = true;
+        uint64_t callee = 0;
+        bool is_through_slot = operand->type == X86_OP_MEM && operand->mem.base == X86_REG_RIP;
+        if (is_through_slot)
+            process_read(search->process, decoded->address + decoded->size + (uint64_t)operand->mem.disp, &callee,
+                         sizeof callee);
+        note_callee(search, callee);
         /* It may be a switch in a loop. */
-        if (!is_call && function->is_unknown && !(operand->type == X86_OP_MEM && operand->mem.base == X86_REG_RIP))
+        if (!is_call && function->is_unknown && !is_through_slot)
             search->first_target = MIN(search->first_target, 1);
     } else if (is_call || (uint64_t)operand->imm - function->address >= function->size) {
-        search->leaves = true;
-        if (search->callee_count < MOST_CALLEES)
-            search->callees[search->callee_count++] = (uint64_t)operand->imm;
+        note_callee(search, (uint64_t)operand->imm);
     } else {
         note_target(search, (uint64_t)operand->imm);
     }
@@ -163,7 +176,7 @@ static void decode_branches(struct search *search, struct cpu_decoder *decoder, 
         bool is_call = cs_insn_group(decoder->handle, decoded, CS_GRP_CALL);
         if (is_call || cs_insn_group(decoder->handle, decoded, CS_GRP_JUMP) ||
             cs_insn_group(decoder->handle, decoded, CS_GRP_BRANCH_RELATIVE))
-            note_branch(search, &decoded->detail->x86.operands[0], is_call);
+            note_branch(search, decoded, is_call);
         else
             search->stores |= stores_outside_frame(decoded);
     }
@@ -172,7 +185,7 @@ static void decode_branches(struct search *search, struct cpu_decoder *decoder, 
 size_t find_first_branch_target(struct cpu_decoder *decoder, const struct process *process,
                                 const struct cpu_function *function, const uint8_t *code, struct cpu_prologue *prologue)
 {
-    struct search search = {function, prologue, .first_target = prologue->site_count, .is_in_function = true};
+    struct search search = {process, function, prologue, .first_target = prologue->site_count, .is_in_function = true};
     bool decodes_all = function->is_unknown || function->size <= SMALL_FUNCTION;
     size_t size = decodes_all ? function->size : LONGEST_PROLOGUE + FARTHEST_SHORT_BRANCH;
     decode_branches(&search, decoder, code, size);
@@ -182,6 +195,6 @@ size_t find_first_branch_target(struct cpu_decoder *decoder, const struct proces
     cpu_visit_far_branches(code, function->size, function->address, note_far_branch, &search);
     search.is_in_function = false;
     for (size_t i = 0; i < search.other_part_count && search.first_target; i++)
-        search_other_part(&search, process, search.other_parts[i]);
+        search_other_part(&search, search.other_parts[i]);
     return search.first_target;
 }

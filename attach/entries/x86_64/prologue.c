@@ -346,8 +346,7 @@ static void find_sites(struct cpu_prologue *prologue, struct cpu_decoder *decode
 static bool has_shadow_stack(const struct process *process)
 {
     char *status = procfs_read(process->directory, "status");
-    const char *features = procfs_field(status, "x86_Thread_features");
-    bool has_one = memmem(features, strcspn(features, "\n"), "shstk", strlen("shstk"));
+    bool has_one = procfs_shows_shadow_stack(status);
     free(status);
     return has_one;
 }

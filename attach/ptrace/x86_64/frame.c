@@ -42,8 +42,7 @@ static const unsigned char sigreturn_code[] = {0x48, 0xc7, 0xc0, 0x0f, 0x00, 0x0
 
 bool cpu_check_features(const char *status, struct error *error)
 {
-    const char *features = procfs_field(status, "x86_Thread_features");
-    if (!memmem(features, strcspn(features, "\n"), "shstk", strlen("shstk")))
+    if (!procfs_shows_shadow_stack(status))
         return true;
     error_set(error, "it runs with a shadow stack, which would take an injected call for an attack");
     return error_set_remedy(error, "start it with GLIBC_TUNABLES=glibc.cpu.hwcaps=-SHSTK, or with heapattach run");
