@@ -132,6 +132,7 @@ def random_function(name, dice):
             f"lea 1000(%{source}), %{destination}", f"mov constant(%rip), %{destination}", f"shr $3, %{destination}",
             "cmpb $5, constant(%rip); sete %dl", f"cmp $4096, %{source}; cmova %{source}, %{destination}",
             f"mul %{source}", f"imul $1000, %{source}, %{destination}", f"mov %{source}, 8(%rsp)", "call nothing",
+            "call *way_to_nothing(%rip)",
             f"mov %{source}, (%rsp); addq $1, (%rsp); mov (%rsp), %{destination}", "mov $1, %cl", "nop",
             f"test %{source}, %{source}; {dice.choice(['', '{disp32}'])} je 2f", f"xchg %{source}, %{destination}"]))
     loop = dice.choice([None, None, "jne 1b", "{disp32} jne 1b", "cold"])
@@ -149,7 +150,8 @@ def build_functions(texts, *flags):
     names = list(texts)
     Path("functions.s").write_text("\n".join([
         ".text", "nothing: ret", CALL_CHECKED, *texts.values(), ".data", "constant: .quad 5", "turns: .byte 0",
-        ".balign 8", ".globl functions", f"functions: .quad {', '.join(names)}, 0",
+        ".balign 8", "way_to_nothing: .quad nothing", ".globl functions",
+        f"functions: .quad {', '.join(names)}, 0",
         '.section .note.GNU-stack, "", @progbits', ""]))
     return entry_target("caller.c", Path("functions.s").resolve(), *flags)
 

@@ -69,14 +69,18 @@ static void emit_undo(struct assembler *out, const struct instruction *instructi
 
 /* It returns into the function, since nothing could unwind through a pad. The real call keeps later returns predicted.
  */
-static void emit_call(struct assembler *out, uint64_t target, uint64_t return_address)
+static void emit_call(struct assembler *out, const struct instruction *call, uint64_t return_address)
 {
     EMIT(out, OPCODE_CALL, 1, 0, 0, 0, CPU_TRAP_BYTE);
     EMIT(out, 0xc7, 0x04, 0x24); /* movl $low, (%rsp) */
     emit(out, &(uint32_t){(uint32_t)return_address}, sizeof(uint32_t));
     EMIT(out, 0xc7, 0x44, 0x24, 0x04); /* movl $high, 4(%rsp) */
     emit(out, &(uint32_t){(uint32_t)(return_address >> 32)}, sizeof(uint32_t));
-    emit_jump(out, target);
+    if (call->displacement_offset)
+        EMIT(out, 0xff, 0x25); /* jmp *slot(%rip) */
+    else
+        EMIT(out, OPCODE_JUMP);
+    emit_displacement(out, call->target, 0);
 }
 
 static void emit_copy(struct assembler *out, const struct cpu_instructions *instructions, size_t index)
@@ -87,7 +91,7 @@ static void emit_copy(struct assembler *out, const struct cpu_instructions *inst
     if (instruction->kind == INSTRUCTION_JUMP) {
         emit_jump(out, instruction->target);
     } else if (instruction->kind == INSTRUCTION_CALL) {
-        emit_call(out, instruction->target, instructions->address + instruction->offset + instruction->length);
+        emit_call(out, instruction, instructions->address + instruction->offset + instruction->length);
     } else if (instruction->kind == INSTRUCTION_BRANCH) {
         EMIT(out, 0x0f, 0x80 | instruction->condition);
         emit_displacement(out, instruction->target, 0);

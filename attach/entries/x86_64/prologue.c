@@ -238,8 +238,12 @@ static bool describe(const struct cpu_decoder *decoder, struct instruction *inst
         instruction->target = (uint64_t)detail->operands[0].imm;
         return true;
     }
-    if (cs_insn_group(decoder->handle, decoded, CS_GRP_CALL) || cs_insn_group(decoder->handle, decoded, CS_GRP_INT) ||
-        decoded->id == X86_INS_XBEGIN || decoded->id == X86_INS_UD2)
+    if (decoded->id == X86_INS_CALL && detail->operands[0].type == X86_OP_MEM &&
+        detail->operands[0].mem.base == X86_REG_RIP && detail->operands[0].mem.segment == X86_REG_INVALID)
+        instruction->kind = INSTRUCTION_CALL;
+    else if (cs_insn_group(decoder->handle, decoded, CS_GRP_CALL) ||
+             cs_insn_group(decoder->handle, decoded, CS_GRP_INT) || decoded->id == X86_INS_XBEGIN ||
+             decoded->id == X86_INS_UD2)
         return false;
     bool is_jump = cs_insn_group(decoder->handle, decoded, CS_GRP_JUMP) ||
                    cs_insn_group(decoder->handle, decoded, CS_GRP_BRANCH_RELATIVE);
