@@ -14,7 +14,7 @@ bool enclosure_is_open(void)
     uintptr_t here = (uintptr_t)__builtin_frame_address(0), enclosure = (uintptr_t)current_enclosure;
     uintptr_t slot = cpu_return_address_slot(enclosure);
     if (slot - here < DEEPEST_ALLOCATOR_STACK &&
-        (page_start(slot) == page_start(here) || thread_probe_stack(slot) == STACK_IS_READABLE) &&
+        (page_start(slot) == page_start(here) || thread_probe_memory(slot) == MEMORY_IS_READABLE) &&
         cpu_return_address(enclosure) == (uintptr_t)after_enclosure_call)
         return true;
     current_enclosure = NULL;

@@ -95,8 +95,8 @@ static size_t size_of_wide_copy(const uint32_t *source, const uint32_t *copy)
     enum { LAST_CHARACTER = 0x10ffff };
     for (size_t i = 0; (uintptr_t)source % sizeof *source == 0; i++) {
         bool enters_page = (uintptr_t)&source[i] % PAGE_BYTES == 0 || (uintptr_t)&copy[i] % PAGE_BYTES == 0;
-        if ((enters_page &&
-             !(address_is_readable((uintptr_t)&source[i]) && address_is_readable((uintptr_t)&copy[i]))) ||
+        if ((enters_page && !(thread_probe_memory((uintptr_t)&source[i]) == MEMORY_IS_READABLE &&
+                              thread_probe_memory((uintptr_t)&copy[i]) == MEMORY_IS_READABLE)) ||
             source[i] != copy[i] || copy[i] > LAST_CHARACTER)
             break;
         if (!copy[i])

@@ -31,16 +31,32 @@ static bool try_to_lock(void)
     return atomic_compare_exchange_strong(&process_page.lock, &(uint32_t){UNLOCKED}, LOCKED);
 }
 
+uint64_t process_block_signals(void)
+{
+    uint64_t all = UINT64_MAX, mask = 0;
+    if (!process_begin_calls())
+        return MASK_IS_UNCHANGED;
+    SYSCALL(SYS_rt_sigprocmask, SIG_BLOCK, &all, &mask, sizeof mask);
+    return mask;
+}
+
+void process_restore_signals(uint64_t signal_mask)
+{
+    if (signal_mask == MASK_IS_UNCHANGED)
+        return;
+    SYSCALL(SYS_rt_sigprocmask, SIG_SETMASK, &signal_mask, NULL, sizeof signal_mask);
+    process_end_calls();
+}
+
 uint64_t process_lock(void)
 {
-    if (!process_begin_calls()) {
+    uint64_t mask = process_block_signals();
+    if (mask == MASK_IS_UNCHANGED) {
         /* The hooks are off by now, so no signal handler comes here, and only a few threads that were on their way. */
         while (!try_to_lock()) {
         }
-        return MASK_IS_UNCHANGED;
+        return mask;
     }
-    uint64_t all = UINT64_MAX, mask = 0;
-    SYSCALL(SYS_rt_sigprocmask, SIG_BLOCK, &all, &mask, sizeof mask);
     /* The timeout is short because a holder in a confined process wakes no one. */
     if (!try_to_lock())
         while (atomic_exchange(&process_page.lock, CONTENDED) != UNLOCKED)
@@ -51,12 +67,9 @@ uint64_t process_lock(void)
 void process_unlock(uint64_t signal_mask)
 {
     bool is_contended = atomic_exchange(&process_page.lock, UNLOCKED) == CONTENDED;
-    if (signal_mask == MASK_IS_UNCHANGED)
-        return;
-    if (is_contended)
+    if (is_contended && signal_mask != MASK_IS_UNCHANGED)
         futex_wake(&process_page.lock, 1);
-    SYSCALL(SYS_rt_sigprocmask, SIG_SETMASK, &signal_mask, NULL, sizeof signal_mask);
-    process_end_calls();
+    process_restore_signals(signal_mask);
 }
 
 bool process_is_locked(void)

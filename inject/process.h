@@ -40,6 +40,10 @@ extern _Atomic bool process_may_share_memory;
 bool process_begin_calls(void);
 void process_end_calls(void);
 
+/* The second takes what the first returns. In a confined process they do nothing. */
+uint64_t process_block_signals(void);
+void process_restore_signals(uint64_t signal_mask);
+
 /* The holder has all signals blocked, and never calls the program or takes the loader's locks. */
 uint64_t process_lock(void);
 void process_unlock(uint64_t signal_mask);

@@ -18,9 +18,9 @@ static const uintptr_t *find_stack_words(const struct kept_call *call, uintptr_t
     if (LIKELY(last_page == page_start((uintptr_t)&call->ip)))
         return call->stack;
     /* A fiber's stack may end there. */
-    enum stack_probe probe = thread_probe_stack(last_page);
-    if (probe != STACK_IS_UNREADABLE)
-        return probe == STACK_IS_READABLE ? call->stack : NULL;
+    enum memory_probe probe = thread_probe_memory(last_page);
+    if (probe != MEMORY_IS_UNREADABLE)
+        return probe == MEMORY_IS_READABLE ? call->stack : NULL;
     for (size_t i = 0; i < COPIED_STACK_WORDS; i++)
         copy[i] = (uintptr_t)&call->stack[i] < last_page ? call->stack[i] : 0;
     return copy;

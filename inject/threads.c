@@ -166,13 +166,28 @@ static void recover_interrupted(struct thread_state *nested, struct registers he
     }
 }
 
+/* No handler may come between the two steps. If it left by longjmp, and others did too, all states would stay busy. */
+__attribute__((noinline)) static struct thread_state *acquire_behind_busy_state(uint64_t *generation)
+{
+    uint64_t signals = process_block_signals();
+    struct thread_state *thread = acquire_state(&current_thread, generation);
+    if (thread && thread != current_thread)
+        recover_interrupted(thread, CALLER_REGISTERS());
+    process_restore_signals(signals);
+    return thread;
+}
+
 struct thread_state *thread_enter_slowly(void)
 {
     if (current_thread == &ignored_thread)
         return NULL;
     session_notice_fork();
+    if (!process_page.generation)
+        return NULL;
     uint64_t generation;
-    struct thread_state *thread = process_page.generation ? acquire_state(&current_thread, &generation) : NULL;
+    struct thread_state *thread = current_thread && current_thread->is_busy
+                                      ? acquire_behind_busy_state(&generation)
+                                      : acquire_state(&current_thread, &generation);
     if (!thread)
         return NULL;
     if (thread->generation != generation && !send_name(thread)) {
@@ -181,23 +196,21 @@ struct thread_state *thread_enter_slowly(void)
         return NULL;
     }
     thread->generation = generation;
-    if (thread != current_thread)
-        recover_interrupted(thread, CALLER_REGISTERS());
     return thread;
 }
 
-enum stack_probe thread_probe_stack(uintptr_t address)
+enum memory_probe thread_probe_memory(uintptr_t address)
 {
     const struct thread_state *thread = current_thread;
     if (thread && thread->generation == process_page.generation &&
         window_holds(own_stack_window(&thread->unwinder.stack), address))
-        return STACK_IS_READABLE;
+        return MEMORY_IS_READABLE;
     session_notice_fork();
     if (!process_page.generation || !process_begin_calls())
-        return STACK_IS_UNKNOWN;
+        return MEMORY_IS_UNKNOWN;
     bool is_readable = address_is_readable(address);
     process_end_calls();
-    return is_readable ? STACK_IS_READABLE : STACK_IS_UNREADABLE;
+    return is_readable ? MEMORY_IS_READABLE : MEMORY_IS_UNREADABLE;
 }
 
 void threads_release(void)

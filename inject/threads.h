@@ -45,8 +45,8 @@ ALWAYS_INLINE void thread_leave(struct thread_state *thread)
 }
 
 /* While nothing is recorded, a system call might be fatal, so the answer may stay unknown. */
-enum stack_probe { STACK_IS_READABLE, STACK_IS_UNREADABLE, STACK_IS_UNKNOWN };
-enum stack_probe thread_probe_stack(uintptr_t address);
+enum memory_probe { MEMORY_IS_READABLE, MEMORY_IS_UNREADABLE, MEMORY_IS_UNKNOWN };
+enum memory_probe thread_probe_memory(uintptr_t address);
 
 /* Nothing that the calling thread does is recorded from now on. */
 void thread_ignore_self(void);
