@@ -37,6 +37,12 @@ def pytest_make_collect_report():
     fail_if_skipped((yield).get_result())
 
 
+def pytest_runtest_logreport(report):
+    """A soak runs for long, and may be ended before pytest's own summary."""
+    if report.failed and "SOAK_CYCLES" in os.environ:
+        print(f"\n{report.nodeid} failed:\n{report.longreprtext}", flush=True)
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Each test works in a folder of its own, and none reaches for the network."""

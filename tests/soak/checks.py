@@ -13,6 +13,7 @@ from borrowing import (CHILD_STEPS, IS_ROOT, allocator_flags, attach_while_execu
                        wait_until_asleep)
 from entries import ARCHIVES, FIXED, changed_code, debug, entry_target, without_write_execute
 from harness import heapattach
+from recording import has_channel
 from services import SERVICES, survives_cycles
 
 CYCLES = int(os.environ["SOAK_CYCLES"])
@@ -27,6 +28,10 @@ SLACK_KIB = 512
 
 def least_size(process):
     """The targets map and unmap all the time, so each figure is the lowest of many looks."""
+    # A thread that was in a hook at the detach keeps the channel mapped until a later one.
+    for _ in range(10):
+        if has_channel(process.pid):
+            cycle(process.pid)
     looks = [(len(descriptors(process.pid)), len(Path(f"/proc/{process.pid}/maps").read_text().splitlines()),
               int(status_field(process.pid, "RssAnon")) + int(status_field(process.pid, "RssShmem")))
              for _ in range(300)]

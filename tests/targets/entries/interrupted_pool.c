@@ -24,15 +24,17 @@ static void handle(int number)
 {
     (void)number;
     KEEP(take(8));
-    signals++;
+    /* On a slow machine the handler may leave the loop no time to do it. */
+    if (++signals == SIGNALS)
+        REQUIRE(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL) == 0);
 }
 
 static void run_under_signals(void)
 {
+    signals = 0;
     REQUIRE(setitimer(ITIMER_REAL, &(struct itimerval){{0, INTERVAL_US}, {0, INTERVAL_US}}, NULL) == 0);
-    for (signals = 0; signals < SIGNALS;)
+    while (signals < SIGNALS)
         give_back(NULL);
-    REQUIRE(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL) == 0);
 }
 
 int main(void)
