@@ -75,14 +75,12 @@ void blind_spots_examine_executable(struct inventory *inventory, const struct pr
         if (i == ALLOCATOR_MIMALLOC && is_python_with_mimalloc(&symbols->module->object))
             continue;
         if (is_nameless && contents->is_hooked && contents->has[ALLOCATOR_MALLOC])
-            inventory_keep_first(&inventory->note,
-                                 xasprintf("the executable is stripped, so of its %s only the functions "
-                                           "that it exports are seen",
-                                           kind->name));
+            inventory_add_note(inventory, xasprintf("the executable is stripped, so of its %s only the functions "
+                                                    "that it exports are seen",
+                                                    kind->name));
         else if (i == ALLOCATOR_MIMALLOC && !uses_mimalloc(program, symbols, contents))
-            inventory_keep_first(&inventory->note,
-                                 xstrdup("the stripped executable holds mimalloc but has not used it so "
-                                         "far; calls to it would not be seen"));
+            inventory_add_note(inventory, xstrdup("the stripped executable holds mimalloc but has not used it so "
+                                                  "far; calls to it would not be seen"));
         else
             inventory_keep_first(
                 &inventory->unseen,

@@ -139,10 +139,10 @@ static void note_gap(struct inventory *inventory, const struct entry_function *f
 {
     const struct found_allocator *allocator = &inventory->allocators.items[function->allocator];
     if (function->has_slots)
-        inventory_keep_first(&inventory->note,
-                             xasprintf("%s in %s could not be hooked at its entry, so calls that pass no slot are not "
-                                       "seen, such as those through a pointer from before the attach",
-                                       function->name, allocator->path));
+        inventory_add_note(inventory,
+                           xasprintf("%s in %s could not be hooked at its entry, so calls that pass no slot are not "
+                                     "seen, such as those through a pointer from before the attach",
+                                     function->name, allocator->path));
     else
         inventory_keep_first(&inventory->unseen,
                              xasprintf("%s in %s could not be hooked at its entry, and calls to it cannot be seen",

@@ -28,7 +28,8 @@ static bool has_any(const char *name, size_t length, const char *const *parts, b
 static const struct hooked_function *find_original(const struct allocator_kind *kind, const char *name)
 {
     size_t length;
-    if (symbol_part_of(name, &length) != SYMBOL_COPY || !has_any(name, length, kind->own_names, false))
+    if (symbol_part_of(name, &length) != SYMBOL_COPY ||
+        !(has_any(name, length, kind->own_names, false) || strncmp(name, "je_", strlen("je_")) == 0))
         return NULL;
     for (size_t i = 0; i < hooked_function_count; i++)
         if (hooked_functions[i].group == GROUP_STANDARD && strncmp(hooked_functions[i].name, name, length) == 0 &&
@@ -162,8 +163,8 @@ void inlining_report(const struct inlining *inlining, struct inventory *inventor
                                        "link the allocator without link-time optimisation",
                                        inlining->kind->name, readable_names_function(&names, allocator)));
     if (releaser)
-        inventory_keep_first(&inventory->note,
-                             xasprintf("the compiler has inlined %s into %.200s, so what that frees can seem to leak",
-                                       inlining->kind->name, readable_names_function(&names, releaser)));
+        inventory_add_note(inventory,
+                           xasprintf("the compiler has inlined %s into %.200s, so what that frees can seem to leak",
+                                     inlining->kind->name, readable_names_function(&names, releaser)));
     readable_names_deinit(&names);
 }

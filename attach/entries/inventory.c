@@ -14,6 +14,17 @@ void inventory_keep_first(char **place, char *text)
         *place = text;
 }
 
+void inventory_add_note(struct inventory *inventory, char *text)
+{
+    enum { ROOM_FOR_MORE = 500 };
+    char *earlier = inventory->note;
+    if (earlier && strlen(earlier) < ROOM_FOR_MORE) {
+        inventory->note = xasprintf("%s. Also, %s", earlier, text);
+        free(earlier);
+    }
+    inventory_keep_first(&inventory->note, text);
+}
+
 size_t inventory_add_allocator(struct inventory *inventory, char *name, const char *path)
 {
     ARRAY_PUSH(&inventory->allocators, (struct found_allocator){name, xstrdup(path)});

@@ -54,8 +54,9 @@ void inventory_init(struct inventory *inventory, const struct program *program,
                     const struct inventory_request *request);
 void inventory_deinit(struct inventory *inventory);
 
-/* For the files that fill it in. The first two take the text, and the last ignores a second name of a function. */
+/* For the files that fill it in. The first three take the text, and the last ignores a second name of a function. */
 void inventory_keep_first(char **place, char *text);
+void inventory_add_note(struct inventory *inventory, char *text);
 size_t inventory_add_allocator(struct inventory *inventory, char *name, const char *path);
 void inventory_add_function(struct inventory *inventory, struct entry_function function, const char *name,
                             size_t length);

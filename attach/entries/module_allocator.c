@@ -285,8 +285,8 @@ static void add_rust_allocator(struct search *search)
               (struct entry_function){.flags = ENTRY_ENCLOSES,
                                       .allocator = add_allocator(search, "a global allocator of Rust"),
                                       .is_unknown = true});
-    inventory_keep_first(
-        &search->inventory->note,
+    inventory_add_note(
+        search->inventory,
         xstrdup("an optimised Rust program may have its own global allocator inlined, and such calls are "
                 "seen only if they reach malloc; for exact figures, put #[global_allocator] in a crate of "
                 "its own, and build without link-time optimisation"));

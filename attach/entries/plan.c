@@ -62,7 +62,7 @@ static bool suits(const struct way *way, const struct cpu_site *site, const stru
                           : site->address == function->address ? SITE_LONG_AT_START
                                                                : SITE_LONG;
     bool is_last_resort = kind == SITE_SHORT || way->may_limit_break;
-    return kind == way->site && (!is_last_resort || !function->forwards_to || function->has_slots) &&
+    return kind == way->site && (!is_last_resort || !function->forwards_to) &&
            (!is_wide(way) || site->address % CACHE_LINE + CPU_JUMP_BYTES <= CACHE_LINE) &&
            (kind != SITE_SHORT || (way->shift < site->length && way->shift + (size_t)CPU_JUMP_BYTES <= site->room));
 }
@@ -107,12 +107,14 @@ static bool only_releases(const struct entry_function *function)
     return function->function->shape == SHAPE_FREE;
 }
 
-/* A pool takes a slab from what it calls, and not the block that it hands out. */
+/* A pool takes a slab from what it calls. In an allocator's own library, the callee's hook would record nothing. */
 static const struct entry_function *find_forwarding(const struct planner *planner,
                                                     const struct entry_function *function,
                                                     const struct cpu_prologue *prologue)
 {
-    for (size_t i = 0; i < MOST_CALLEES && !function->is_unknown && function->function->call != CALL_POOL; i++) {
+    for (size_t i = 0;
+         i < MOST_CALLEES && !function->is_unknown && !function->has_slots && function->function->call != CALL_POOL;
+         i++) {
         const struct entry_function *callee = inventory_find(planner->inventory, prologue->callees[i]);
         if (callee && callee != function && only_releases(callee) == only_releases(function))
             return callee;
