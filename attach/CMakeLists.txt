@@ -44,6 +44,8 @@ heapattach_component(output analysis dep::jansson dep::protobuf dep::sysprof ppr
 heapattach_component(html output)
 heapattach_component(top output dep::ncurses)
 heapattach_component(write ledger symbols process m)
+# Counters that are added to in pairs make each event wait for the one before.
+target_compile_options(write PRIVATE -fno-tree-slp-vectorize)
 heapattach_component(record/common ptrace write)
 heapattach_component(record/control process)
 heapattach_component(record/children record_common)

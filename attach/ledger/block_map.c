@@ -55,7 +55,7 @@ struct block_range *block_map_look_up_range(struct block_map *map, uint64_t numb
 
 static size_t size_for(uint32_t capacity)
 {
-    return sizeof(struct block_range) + capacity * sizeof(struct block_entry);
+    return capacity * sizeof(struct block_entry);
 }
 
 /* A table for `count` blocks and some more. It always keeps an empty entry, at which probes end. */
@@ -65,8 +65,9 @@ static struct block_range *create_range(struct block_map *map, uint64_t number, 
     uint32_t capacity = MAX(count * 100 / (is_sparse ? SPARSE_LOAD : DENSE_LOAD), count + 1);
     uint32_t limit = MAX(capacity * (is_sparse ? SPARSE_FULL_LOAD : DENSE_FULL_LOAD) / 100, count);
     bool is_in_pool = map->capacity >= POOLED_CAPACITY && size_for(capacity) >= POOLED_TABLE_BYTES;
-    struct block_range *range =
-        is_in_pool ? page_pool_take(&map->pool, whole_pages(size_for(capacity))) : xcalloc(1, size_for(capacity));
+    /* At the start of a page, the ranges would all compete for one set of the processor's cache. */
+    struct block_range *range = xcalloc(1, sizeof *range + (is_in_pool ? 0 : size_for(capacity)));
+    range->entries = is_in_pool ? page_pool_take(&map->pool, whole_pages(size_for(capacity))) : range + 1;
     range->is_in_pool = is_in_pool;
     range->number = number;
     range->capacity = capacity;
@@ -78,12 +79,11 @@ static struct block_range *create_range(struct block_map *map, uint64_t number, 
 static void destroy_range(struct block_map *map, struct block_range *range, bool releases_pages)
 {
     map->capacity -= range->capacity;
-    if (range->is_in_pool) {
-        page_pool_give_back(&map->pool, range, whole_pages(size_for(range->capacity)), releases_pages);
-    } else {
+    if (range->is_in_pool)
+        page_pool_give_back(&map->pool, range->entries, whole_pages(size_for(range->capacity)), releases_pages);
+    else
         map->trimmed += releases_pages ? range->capacity : 0;
-        free(range);
-    }
+    free(range);
 }
 
 /* Puts a table for `count` blocks in the place of a range's present one, if any. With a count of 0 the range goes. */
@@ -186,8 +186,7 @@ void block_map_deinit(struct block_map *map)
     size_t count;
     struct block_range **ranges = list_ranges(map, &count);
     for (size_t i = 0; i < count; i++)
-        if (!ranges[i]->is_in_pool)
-            free(ranges[i]);
+        free(ranges[i]);
     free(ranges);
     page_pool_deinit(&map->pool);
     for (size_t i = 0; i < BLOCK_MAP_DIRECTORIES; i++)

@@ -31,7 +31,7 @@ struct block_range {
     uint32_t capacity, room; /* `room` more blocks fit before it has to grow. */
     uint32_t limit;          /* Its blocks and its room together. */
     bool is_in_pool;
-    struct block_entry entries[];
+    struct block_entry *entries;
 };
 
 /* All zeroes is an empty map. */

@@ -1,49 +1,50 @@
 #include "attach/write/event_lines.h"
 
-#include <stdlib.h>
-
-void event_lines_deinit(struct event_lines *lines)
+/* A radix sort, youngest first. Most ages fit one digit, so it takes a fraction of qsort()'s time. */
+static struct aged_free *sort_by_age(struct event_lines *lines)
 {
-    table_deinit(&lines->age_counts);
-}
-
-static int compare_descending(const void *left, const void *right)
-{
-    const struct table_entry *a = left, *b = right;
-    return (a->key < b->key) - (a->key > b->key);
-}
-
-/* Empties the table into a list, ended by a key of 0, and points each kind at its oldest age there. */
-static struct table_entry *sort_ages(struct table *counts, struct kinds *kinds)
-{
-    struct table_entry *ages = xcalloc(counts->count + 1, sizeof *ages);
-    size_t count = 0;
-    for (struct table_entry *entry = counts->entries; count < counts->count; entry++) {
-        ages[count] = *entry;
-        count += entry->key != 0;
-        *entry = (struct table_entry){0};
+    enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS };
+    struct aged_free *from = lines->aged[0], *to = lines->aged[1];
+    for (unsigned shift = 0; (uint64_t)lines->age_bits >> shift; shift += DIGIT_BITS) {
+        uint32_t starts[DIGITS + 1] = {0};
+        for (size_t i = 0; i < lines->aged_count; i++)
+            starts[(from[i].age >> shift) % DIGITS + 1]++;
+        for (size_t digit = 1; digit < DIGITS; digit++)
+            starts[digit] += starts[digit - 1];
+        for (size_t i = 0; i < lines->aged_count; i++)
+            to[starts[(from[i].age >> shift) % DIGITS]++] = from[i];
+        struct aged_free *sorted = to;
+        to = from;
+        from = sorted;
     }
-    counts->count = 0;
-    qsort(ages, count, sizeof *ages, compare_descending);
-    while (count--)
-        kinds->all.items[ages[count].key >> 32].next_age = (uint32_t)count + 1;
+    return from;
+}
+
+/* Points each kind at a chain of its ages. */
+static const struct aged_free *chain_ages(struct event_lines *lines, struct kind *kinds)
+{
+    struct aged_free *ages = sort_by_age(lines);
+    for (uint32_t i = 0; i < lines->aged_count; i++) {
+        struct kind *kind = &kinds[ages[i].kind];
+        ages[i].next = kind->next_age;
+        kind->next_age = i + 1;
+    }
     return ages;
 }
 
 /* Oldest first, so that no free of age 0 comes before its allocation. */
-ALWAYS_INLINE uint32_t take_age(struct table_entry *ages, struct kind *kind)
+ALWAYS_INLINE uint32_t take_age(const struct aged_free *ages, struct kind *kind)
 {
-    struct table_entry *age = &ages[kind->next_age - 1];
-    if (--age->value == 0)
-        kind->next_age = age[1].key && age[1].key >> 32 == age->key >> 32 ? kind->next_age + 1 : 0;
-    return (uint32_t)age->key;
+    const struct aged_free *oldest = &ages[kind->next_age - 1];
+    kind->next_age = oldest->next;
+    return oldest->age;
 }
 
 void event_lines_write(struct event_lines *lines, struct kinds *kinds, struct fd_writer *writer)
 {
     enum { LINES_AT_ONCE = 256, MAX_LINE = 32 };
-    struct table_entry *ages = sort_ages(&lines->age_counts, kinds);
     struct kind *all = kinds->all.items;
+    const struct aged_free *ages = chain_ages(lines, all);
     for (const struct held_line *next = lines->held, *end = next + lines->count; next < end;) {
         char *out = fd_writer_reserve(writer, LINES_AT_ONCE * MAX_LINE + MAX_SHORT_LINE);
         for (const struct held_line *stop = end - next > LINES_AT_ONCE ? next + LINES_AT_ONCE : end; next < stop;) {
@@ -64,6 +65,5 @@ void event_lines_write(struct event_lines *lines, struct kinds *kinds, struct fd
         }
         writer->cursor = out;
     }
-    lines->count = 0;
-    free(ages);
+    lines->count = lines->aged_count = lines->age_bits = 0;
 }

@@ -12,16 +12,22 @@ enum { MAX_HELD_LINES = 1 << 17 };
 
 /* All zeroes is an empty set. */
 struct event_lines {
-    struct table age_counts; /* The number of held frees for each key (kind's place << 32 | age). */
-    size_t count;
+    size_t count, aged_count;
+    uint32_t age_bits; /* All their ages, ORed together. */
     struct held_line {
         uint32_t kind;
         uint32_t age : 29; /* Used only if there are flags: such a free keeps its true age. */
         uint32_t is_free : 1, flags : 2;
     } held[MAX_HELD_LINES];
+    /* The frees whose ages are to be sorted, and as much room again for doing so. */
+    struct aged_free {
+        union {
+            uint32_t kind;
+            uint32_t next; /* Once they are sorted: the kind's next younger one, counting from 1. */
+        };
+        uint32_t age;
+    } aged[2][MAX_HELD_LINES];
 };
-
-void event_lines_deinit(struct event_lines *lines);
 
 /* The caller writes the lines out before they number MAX_HELD_LINES, and before a tick ends or kinds are dropped. */
 void event_lines_write(struct event_lines *lines, struct kinds *kinds, struct fd_writer *writer);
@@ -34,9 +40,8 @@ ALWAYS_INLINE void event_lines_add_allocation(struct event_lines *lines, uint32_
 ALWAYS_INLINE void event_lines_add_free(struct event_lines *lines, uint32_t kind, uint32_t age, unsigned flags)
 {
     lines->held[lines->count++] = (struct held_line){kind, age & 0x1fffffff, true, flags & 3};
-    if (age && !flags) {
-        bool added;
-        struct table_entry *entry = xchecked(table_insert(&lines->age_counts, (uint64_t)kind << 32 | age, &added));
-        entry->value++;
-    }
+    /* Always written and only sometimes counted, which saves a branch that is hard to predict. */
+    lines->aged[0][lines->aged_count] = (struct aged_free){{kind}, age};
+    lines->aged_count += (age != 0) & !flags;
+    lines->age_bits |= age;
 }

@@ -31,6 +31,11 @@ struct profile_writer {
     struct event_lines lines;
 };
 
+/* Known when compiling, so that the usual recording pays for neither. */
+struct writer_mode {
+    bool is_summary, is_sampled;
+};
+
 __attribute__((noinline)) static uint32_t define_kind(struct profile_writer *writer, const struct event *event,
                                                       struct weight weight, uint64_t key)
 {
@@ -53,40 +58,43 @@ ALWAYS_INLINE struct block_sums *change_of(struct profile_writer *writer, const 
     return changes_for(&writer->changes, (struct change_origin){kind->node, kind->thread, birth, is_large});
 }
 
-ALWAYS_INLINE void count_free(struct profile_writer *writer, struct live_block block, unsigned flags, bool is_summary)
+ALWAYS_INLINE void count_free(struct profile_writer *writer, struct live_block block, unsigned flags,
+                              struct writer_mode mode)
 {
     struct kind *kind = &writer->kinds.all.items[block.kind];
+    struct weight weight = {kind->bytes, mode.is_sampled ? kind->count : 1};
     kind->frees++;
-    writer->live.bytes -= kind->bytes;
-    writer->live.blocks -= kind->count;
-    writer->small_bytes -= weight_in_small_blocks((struct weight){kind->bytes, kind->count});
-    if (UNLIKELY(writer->settings.sample_interval))
+    writer->live.bytes -= weight.bytes;
+    writer->live.blocks -= weight.count;
+    writer->small_bytes -= weight_in_small_blocks(weight);
+    if (mode.is_sampled)
         sample_variance_add(&writer->live.variance, kind_variance(&writer->kinds, kind), -1);
     if (flags == FREE_WAS_MISSED)
         writer->kinds.stacks.items[kind->stack].sums.missed += kind->count;
-    if (is_summary) {
+    if (mode.is_summary) {
         struct block_sums *change = change_of(writer, kind, block.birth);
         change->frees += kind->count;
         change->freed += kind->bytes;
         change->temporary += flags == FREE_IS_TEMPORARY ? kind->count : 0;
         change->missed += flags == FREE_WAS_MISSED ? kind->count : 0;
-        if (UNLIKELY(writer->settings.sample_interval))
+        if (mode.is_sampled)
             sample_variance_add(&change->freed_variance, kind_variance(&writer->kinds, kind), 1);
     } else {
         event_lines_add_free(&writer->lines, block.kind, writer->tick - block.birth, flags);
     }
 }
 
-ALWAYS_INLINE void allocate(struct profile_writer *writer, const struct event *event, bool is_summary)
+ALWAYS_INLINE void allocate(struct profile_writer *writer, const struct event *event, struct writer_mode mode)
 {
     struct recorded_thread *thread = thread_in_slot(&writer->threads, event->slot);
-    struct weight weight = ledger_weigh(&writer->ledger, event->address, event->size);
+    struct weight weight =
+        mode.is_sampled ? ledger_weigh(&writer->ledger, event->address, event->size) : (struct weight){event->size, 1};
     uint64_t key = kind_key(event->node, thread->name, event->size, weight.count);
     const struct table_entry *known = table_find(&writer->kinds.index, key);
     uint32_t place = LIKELY(known) ? (uint32_t)known->value : define_kind(writer, event, weight, key);
     struct live_block missed;
     if (UNLIKELY(ledger_allocate(&writer->ledger, &thread->in_ledger, event->address, place, writer->tick, &missed)))
-        count_free(writer, missed, FREE_WAS_MISSED, is_summary);
+        count_free(writer, missed, FREE_WAS_MISSED, mode);
 
     struct kind *kind = &writer->kinds.all.items[place];
     kind->allocations++;
@@ -96,16 +104,16 @@ ALWAYS_INLINE void allocate(struct profile_writer *writer, const struct event *e
     writer->live.blocks += weight.count;
     writer->small_bytes += weight_in_small_blocks(weight);
     writer->tick_peaks.present.small_bytes = MAX(writer->tick_peaks.present.small_bytes, writer->small_bytes);
-    if (UNLIKELY(writer->settings.sample_interval))
+    if (mode.is_sampled)
         sample_variance_add(&writer->live.variance, kind_variance(&writer->kinds, kind), 1);
     bool is_peak = writer->live.bytes > writer->tick_peaks.present.heap.bytes;
     if (is_peak)
         writer->tick_peaks.present.heap = writer->live;
-    if (is_summary) {
+    if (mode.is_summary) {
         struct block_sums *change = change_of(writer, kind, writer->tick);
         change->allocations += weight.count;
         change->bytes += weight.bytes;
-        if (UNLIKELY(writer->settings.sample_interval))
+        if (mode.is_sampled)
             sample_variance_add(&change->allocated_variance, kind_variance(&writer->kinds, kind), 1);
         if (is_peak)
             changes_notice_peak(&writer->changes);
@@ -114,13 +122,13 @@ ALWAYS_INLINE void allocate(struct profile_writer *writer, const struct event *e
     }
 }
 
-ALWAYS_INLINE void release(struct profile_writer *writer, const struct event *event, bool is_summary)
+ALWAYS_INLINE void release(struct profile_writer *writer, const struct event *event, struct writer_mode mode)
 {
     struct live_block block;
     enum pairing pairing =
         ledger_free(&writer->ledger, &thread_in_slot(&writer->threads, event->slot)->in_ledger, event->address, &block);
     if (LIKELY(pairing_found_block(pairing)))
-        count_free(writer, block, pairing == PAIRING_TEMPORARY ? FREE_IS_TEMPORARY : 0, is_summary);
+        count_free(writer, block, pairing == PAIRING_TEMPORARY ? FREE_IS_TEMPORARY : 0, mode);
     else
         writer->older_frees += pairing == PAIRING_OLDER;
 }
@@ -156,10 +164,11 @@ __attribute__((noinline)) static void change_mappings(struct profile_writer *wri
         write_mapping_change(writer, &origin, (struct block_sums){.allocations = 1, .bytes = event->size});
 }
 
-ALWAYS_INLINE void prefetch(struct profile_writer *writer, const struct event *event)
+ALWAYS_INLINE void prefetch(struct profile_writer *writer, const struct event *event, bool of_block, bool of_kind)
 {
-    block_map_prefetch(&writer->ledger.blocks, event->address);
-    if (event->type != EVENT_ALLOCATE)
+    if (of_block)
+        block_map_prefetch(&writer->ledger.blocks, event->address);
+    if (!of_kind || event->type != EVENT_ALLOCATE)
         return;
     table_prefetch(&writer->kinds.index,
                    kind_key(event->node, thread_in_slot(&writer->threads, event->slot)->name, event->size, 1));
@@ -167,7 +176,8 @@ ALWAYS_INLINE void prefetch(struct profile_writer *writer, const struct event *e
         __builtin_prefetch(&writer->kinds.stack_of_node.items[event->node]);
 }
 
-ALWAYS_INLINE void take_events(struct profile_writer *writer, const struct event *events, size_t count, bool is_summary)
+ALWAYS_INLINE void take_events(struct profile_writer *writer, const struct event *events, size_t count,
+                               struct writer_mode mode)
 {
     enum { PREFETCH_DISTANCE = 16, CACHED_KINDS = 4096 };
     /* An allocation takes two lines when it reveals a missed free. */
@@ -176,16 +186,17 @@ ALWAYS_INLINE void take_events(struct profile_writer *writer, const struct event
         if (kinds_need_sweep(&writer->kinds))
             kinds_sweep(&writer->kinds);
     }
-    bool prefetches = block_map_needs_prefetch(&writer->ledger.blocks) || writer->kinds.index.count > CACHED_KINDS;
-    for (size_t i = 0; prefetches && i < count && i < PREFETCH_DISTANCE; i++)
-        prefetch(writer, &events[i]);
+    bool has_many_blocks = block_map_needs_prefetch(&writer->ledger.blocks);
+    bool has_many_kinds = writer->kinds.index.count > CACHED_KINDS;
+    for (size_t i = 0; i < count && i < PREFETCH_DISTANCE; i++)
+        prefetch(writer, &events[i], has_many_blocks, has_many_kinds);
     for (const struct event *event = events, *end = events + count; event < end; event++) {
-        if (prefetches && end - event > PREFETCH_DISTANCE)
-            prefetch(writer, &event[PREFETCH_DISTANCE]);
+        if (end - event > PREFETCH_DISTANCE)
+            prefetch(writer, &event[PREFETCH_DISTANCE], has_many_blocks, has_many_kinds);
         if (event->type == EVENT_ALLOCATE)
-            allocate(writer, event, is_summary);
+            allocate(writer, event, mode);
         else if (LIKELY(event->type == EVENT_FREE))
-            release(writer, event, is_summary);
+            release(writer, event, mode);
         else
             change_mappings(writer, event);
     }
@@ -193,12 +204,18 @@ ALWAYS_INLINE void take_events(struct profile_writer *writer, const struct event
 
 static void write_events(struct sink *sink, const struct event *events, size_t count)
 {
-    take_events((struct profile_writer *)sink, events, count, false);
+    take_events((struct profile_writer *)sink, events, count, (struct writer_mode){0});
 }
 
 static void sum_events(struct sink *sink, const struct event *events, size_t count)
 {
-    take_events((struct profile_writer *)sink, events, count, true);
+    take_events((struct profile_writer *)sink, events, count, (struct writer_mode){.is_summary = true});
+}
+
+static void take_samples(struct sink *sink, const struct event *events, size_t count)
+{
+    struct profile_writer *writer = (struct profile_writer *)sink;
+    take_events(writer, events, count, (struct writer_mode){writer->settings.is_summary, .is_sampled = true});
 }
 
 static void define_node(struct sink *sink, uint64_t ip, uint32_t parent)
@@ -253,8 +270,10 @@ struct profile_writer *profile_writer_create(struct fd_writer *out, struct trace
                                              struct profile_settings settings)
 {
     struct profile_writer *writer = xcalloc(1, sizeof *writer);
-    writer->sink = (struct sink){settings.is_summary ? sum_events : write_events, define_node, change_modules,
-                                 name_thread, end_tick};
+    writer->sink = (struct sink){settings.sample_interval ? take_samples
+                                 : settings.is_summary    ? sum_events
+                                                          : write_events,
+                                 define_node, change_modules, name_thread, end_tick};
     writer->out = out;
     writer->output = output;
     writer->settings = settings;
@@ -266,7 +285,6 @@ struct profile_writer *profile_writer_create(struct fd_writer *out, struct trace
 void profile_writer_destroy(struct profile_writer *writer)
 {
     block_map_deinit(&writer->ledger.blocks);
-    event_lines_deinit(&writer->lines);
     kinds_deinit(&writer->kinds);
     changes_deinit(&writer->changes);
     mappings_destroy(writer->mappings);

@@ -126,7 +126,7 @@ ALWAYS_INLINE size_t read_frames(struct merge *merge, struct thread_stack *stack
     uint64_t hash = entry->hash;
     for (size_t i = 0; i < count; i++) {
         uint64_t ip = load(&ips[i]);
-        hash = hash_combine(hash, ip);
+        hash = hash_extend(hash, ip);
         *++entry = (struct stack_level){ip, hash};
     }
     stack->depth = kept + count;
