@@ -36,7 +36,6 @@ if(NOT PKG_CONFIG_FOUND)
 endif()
 
 heapattach_need_library(bsd libbsd-dev libbsd)
-heapattach_need_library(capstone libcapstone-dev capstone)
 heapattach_need_library(elf libelf-dev libelf)
 heapattach_need_library(dw libdw-dev libdw)
 heapattach_need_library(unwind libunwind-dev libunwind-generic)
@@ -53,6 +52,16 @@ heapattach_need_file(DEMANGLE_HEADER libiberty/demangle.h libiberty-dev)
 heapattach_need_file(D3_SCRIPT d3.min.js libjs-d3 PATHS /usr/share/javascript/d3)
 add_library(dep::iberty INTERFACE IMPORTED GLOBAL)
 target_link_libraries(dep::iberty INTERFACE iberty)
+
+# Relocating Capstone's tables for every CPU would add a millisecond to each command. So it is linked statically, and
+# the decoders of other CPUs stay in the archive because their names are defined already.
+heapattach_need_file(CAPSTONE_HEADER capstone/capstone.h libcapstone-dev)
+find_library(CAPSTONE_LIBRARY NAMES libcapstone.a capstone)
+add_library(dep::capstone INTERFACE IMPORTED GLOBAL)
+target_link_libraries(dep::capstone INTERFACE ${CAPSTONE_LIBRARY})
+foreach(cpu AArch64 ARM BPF EVM M680X M68K MOS65XX Mips PPC RISCV SH Sparc SystemZ TMS320C64x TRICORE WASM XCore)
+  target_link_options(dep::capstone INTERFACE LINKER:--defsym=${cpu}_global_init=0,--defsym=${cpu}_option=0)
+endforeach()
 
 if(missing_packages)
   list(JOIN missing_packages " " missing_packages)

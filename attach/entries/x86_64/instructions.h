@@ -3,7 +3,7 @@
 
 #include "attach/entries/cpu.h"
 
-#include <capstone.h>
+#include <capstone/capstone.h>
 
 enum {
     OPCODE_CALL = 0xe8,
