@@ -62,11 +62,14 @@ static inline size_t plain_stub_index(enum hook_shape shape)
 /* A call from an allocator's own code is part of serving a call that has been recorded, so it is not counted again. */
 ALWAYS_INLINE bool is_allocator_code(uintptr_t address)
 {
-    /* The first two are nearly always in use, and an empty one holds no address. */
+    /* Few processes have more than three, and an empty one holds no address. */
+    enum { USUAL_COUNT = 3 };
     const struct allocator_range *ranges = allocator_code.ranges;
-    if (UNLIKELY(address - ranges[0].start < ranges[0].size || address - ranges[1].start < ranges[1].size))
-        return true;
-    for (size_t index = 2; UNLIKELY(index < allocator_code.count); index++)
+#pragma GCC unroll 3
+    for (size_t index = 0; index < USUAL_COUNT; index++)
+        if (UNLIKELY(address - ranges[index].start < ranges[index].size))
+            return true;
+    for (size_t index = USUAL_COUNT; UNLIKELY(index < allocator_code.count); index++)
         if (UNLIKELY(address - ranges[index].start < ranges[index].size))
             return true;
     return false;

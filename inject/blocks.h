@@ -13,19 +13,26 @@ ALWAYS_INLINE bool block_is_skipped(size_t size)
     return current_thread && sampler_skips(&current_thread->sampler, size);
 }
 
-/* A sample that falls on an allocator's own call is thrown away. That does not change any other block's chance. */
-ALWAYS_INLINE uintptr_t block_sample(uintptr_t block, size_t size, enum call call, struct registers caller)
+/* These return the block. A sample that falls on an allocator's own call is thrown away, which does not change any
+ * other block's chance. */
+ALWAYS_INLINE uintptr_t block_record_sample(uintptr_t block, size_t size, enum call call, struct registers caller)
 {
-    event_sample(is_allocator_code(caller.ip) ? 0 : block, size, call, caller.ip, caller.sp, caller.fp);
+    if (block && !is_allocator_code(caller.ip))
+        event_allocate_sample(block, size, call, caller.ip, caller.sp, caller.fp);
     return block;
 }
 
-ALWAYS_INLINE void block_allocated(uintptr_t block, size_t size, enum call call, struct registers caller, bool sampling)
+ALWAYS_INLINE uintptr_t block_allocated(uintptr_t block, size_t size, enum call call, struct registers caller,
+                                        bool sampling)
 {
-    if (sampling && UNLIKELY(!block_is_skipped(size)))
-        block_sample(block, size, call, caller);
-    else if (!sampling && LIKELY(!is_allocator_code(caller.ip)))
-        event_allocate(block, size, call, caller.ip, caller.sp, caller.fp);
+    if (UNLIKELY(!block))
+        return block;
+    if (sampling)
+        return LIKELY(block_is_skipped(size)) || !event_is_sample(size)
+                   ? block
+                   : block_record_sample(block, size, call, caller);
+    return UNLIKELY(is_allocator_code(caller.ip)) ? block
+                                                  : event_allocate(block, size, call, caller.ip, caller.sp, caller.fp);
 }
 
 /* Whether a block's release must be recorded. When sampling, the block is no sample after this. */

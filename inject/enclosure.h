@@ -23,3 +23,12 @@ extern const char after_enclosure_call[];
 bool enclosure_is_open(void);
 
 #pragma GCC visibility pop
+
+/* Whether the outer call was given this block too. Any other block that it frees is the program's, or unknown. */
+ALWAYS_INLINE bool enclosure_has_block(uintptr_t block)
+{
+    /* Read once: a signal handler on another stack may clear the variable at any moment. */
+    const struct enclosure *enclosure = current_enclosure;
+    return UNLIKELY(enclosure) && enclosure_is_open() &&
+           (enclosure->arguments[0] == block || enclosure->arguments[1] == block);
+}

@@ -10,17 +10,6 @@
 
 enum { MAX_FRAMES_IN_RECORD = CHUNK_WORDS / 4 };
 
-ALWAYS_INLINE uint64_t *reserve(struct thread_state *thread, size_t words)
-{
-    uint64_t *out = buffer_reserve(&thread->buffer, STAMP_WORDS + words);
-    if (UNLIKELY(!out)) {
-        /* The recorder may now lack frames that the next stack would build on. */
-        unwinder_forget_stack(&thread->unwinder);
-        session_notice_refusal(thread->buffer.writer);
-    }
-    return out;
-}
-
 ALWAYS_INLINE uint64_t *write_frames(uint64_t *out, const struct unwind_frame *frames, size_t kept, size_t count)
 {
     *out++ = record_word(RECORD_FRAMES, 0, kept << 16 | count);
@@ -34,7 +23,7 @@ __attribute__((noinline)) static bool send_outer_frames(struct thread_state *thr
 {
     struct unwinder *unwinder = &thread->unwinder;
     for (; unwinder->count - unwinder->kept > MAX_FRAMES_IN_RECORD; unwinder->kept += MAX_FRAMES_IN_RECORD) {
-        uint64_t *out = reserve(thread, 1 + MAX_FRAMES_IN_RECORD);
+        uint64_t *out = event_reserve(thread, 1 + MAX_FRAMES_IN_RECORD);
         if (!out)
             return false;
         buffer_publish(&thread->buffer, write_frames(out, unwinder->frames, unwinder->kept, MAX_FRAMES_IN_RECORD));
@@ -53,7 +42,7 @@ ALWAYS_INLINE uint64_t *begin_with_stack(struct thread_state *thread, size_t wor
     if (UNLIKELY(unwinder->count - unwinder->kept > MAX_FRAMES_IN_RECORD) && !send_outer_frames(thread))
         return NULL;
     size_t kept = unwinder->kept, count = unwinder->count - kept;
-    uint64_t *out = reserve(thread, 1 + count + words);
+    uint64_t *out = event_reserve(thread, 1 + count + words);
     return LIKELY(out) ? write_frames(buffer_stamp(&thread->buffer, out), unwinder->frames, kept, count) : NULL;
 }
 
@@ -82,20 +71,11 @@ ALWAYS_INLINE bool is_enclosed(uintptr_t ip, uintptr_t sp, uintptr_t fp)
     return UNLIKELY(current_enclosure) && is_in_open_enclosure(ip, sp, fp);
 }
 
-/* Whether the outer call was given this block too. Any other block that it frees is the program's, or unknown. */
-ALWAYS_INLINE bool is_outer_calls_block(uintptr_t block)
-{
-    /* Read once: a signal handler on another stack may clear the variable at any moment. */
-    const struct enclosure *enclosure = current_enclosure;
-    return UNLIKELY(enclosure) && enclosure_is_open() &&
-           (enclosure->arguments[0] == block || enclosure->arguments[1] == block);
-}
-
-void event_allocate(uintptr_t block, size_t size, enum call call, uintptr_t ip, uintptr_t sp, uintptr_t fp)
+uintptr_t event_allocate(uintptr_t block, size_t size, enum call call, uintptr_t ip, uintptr_t sp, uintptr_t fp)
 {
     struct thread_state *thread = is_enclosed(ip, sp, fp) ? NULL : thread_enter();
     if (UNLIKELY(!thread))
-        return;
+        return block;
     uint64_t *out = begin_with_stack(thread, 2, ip, sp, fp);
     if (LIKELY(out)) {
         out[0] = record_word(RECORD_ALLOCATE, call, block);
@@ -103,27 +83,14 @@ void event_allocate(uintptr_t block, size_t size, enum call call, uintptr_t ip, 
         buffer_publish(&thread->buffer, out + 2);
     }
     thread_leave(thread);
+    return block;
 }
 
-void event_free(uintptr_t block, enum call call)
-{
-    struct thread_state *thread = is_outer_calls_block(block) ? NULL : thread_enter();
-    if (UNLIKELY(!thread))
-        return;
-    uint64_t *out = reserve(thread, 1);
-    if (LIKELY(out)) {
-        out = buffer_stamp(&thread->buffer, out);
-        out[0] = record_word(RECORD_FREE, call, block);
-        buffer_publish(&thread->buffer, out + 1);
-    }
-    thread_leave(thread);
-}
-
-void event_sample(uintptr_t block, size_t size, enum call call, uintptr_t ip, uintptr_t sp, uintptr_t fp)
+bool event_is_sample(size_t size)
 {
     struct thread_state *thread = thread_enter();
     if (!thread)
-        return;
+        return false;
     bool is_sample = true;
     if (!thread->sample_interval || thread != current_thread) {
         thread->sample_interval = session.settings.sample_interval;
@@ -135,7 +102,12 @@ void event_sample(uintptr_t block, size_t size, enum call call, uintptr_t ip, ui
     if (!channel_is_read(thread->buffer.channel))
         session_notice_refusal(thread->buffer.writer);
     thread_leave(thread);
-    if (is_sample && block && !is_enclosed(ip, sp, fp)) {
+    return is_sample;
+}
+
+void event_allocate_sample(uintptr_t block, size_t size, enum call call, uintptr_t ip, uintptr_t sp, uintptr_t fp)
+{
+    if (!is_enclosed(ip, sp, fp)) {
         samples_add(block | (call == CALL_POOL ? POOL_ADDRESS_BIT : 0));
         event_allocate(block, size, call, ip, sp, fp);
     }
@@ -143,11 +115,11 @@ void event_sample(uintptr_t block, size_t size, enum call call, uintptr_t ip, ui
 
 bool event_begin_release(uintptr_t address, size_t length, enum call call)
 {
-    struct thread_state *thread = is_outer_calls_block(address) ? NULL : thread_enter();
+    struct thread_state *thread = enclosure_has_block(address) ? NULL : thread_enter();
     if (UNLIKELY(!thread))
         return false;
     /* With room for the outcome too, so that it cannot be dropped alone. */
-    uint64_t *out = reserve(thread, 3);
+    uint64_t *out = event_reserve(thread, 3);
     if (LIKELY(out)) {
         out = buffer_stamp(&thread->buffer, out);
         out[0] = record_word(RECORD_RELEASING, call, address);
@@ -196,7 +168,7 @@ void event_mark(const char *label)
     struct thread_state *thread = thread_enter();
     if (!thread)
         return;
-    uint64_t *out = reserve(thread, 1 + words_for(length));
+    uint64_t *out = event_reserve(thread, 1 + words_for(length));
     if (out) {
         out = buffer_stamp(&thread->buffer, out);
         out[0] = record_word(RECORD_MARK, 0, length);

@@ -32,9 +32,7 @@
 ALWAYS_INLINE uintptr_t allocated(uintptr_t block, size_t size, const struct binding *binding, struct registers caller,
                                   bool sampling)
 {
-    if (LIKELY(block))
-        block_allocated(block, size, binding->call, caller, sampling);
-    return block;
+    return block_allocated(block, size, binding->call, caller, sampling);
 }
 
 /* Keeps our frame on the stack. A hook that the real function jumps to then sees us as its caller, and is silent. */
@@ -51,12 +49,19 @@ static uintptr_t record_simple_allocation(PARAMETERS)
     return allocated(block, a, binding, CALLER_REGISTERS(), false);
 }
 
+/* It decides before the call, since a hook that the real function calls may draw the next distance. */
+__attribute__((noinline)) static uintptr_t allocate_likely_sample(PARAMETERS, struct registers caller)
+{
+    bool is_sample = event_is_sample(a);
+    uintptr_t block = without_tail_call(CALL_REAL());
+    return is_sample ? block_record_sample(block, a, binding->call, caller) : block;
+}
+
 static uintptr_t sample_simple_allocation(PARAMETERS)
 {
-    uintptr_t block = CALL_REAL();
-    if (LIKELY(block_is_skipped(a)) || !block)
-        return block;
-    return block_sample(block, a, binding->call, CALLER_REGISTERS());
+    if (LIKELY(block_is_skipped(a)))
+        return without_tail_call(CALL_REAL());
+    return allocate_likely_sample(a, b, c, d, e, binding, CALLER_REGISTERS());
 }
 
 BLOCK_HOOK(allocation)
