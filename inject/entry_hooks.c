@@ -112,9 +112,8 @@ void entry_hooks_prepare(const struct entry_plan *plan, enum wide_stores wide_st
 bool entry_hooks_enclose(const struct linked_object *object)
 {
     for (const struct entry_patch *patch = patches.items; patch < patches.items + patches.count; patch++)
-        if (patch->flags & ENTRY_ENCLOSES && hooked_functions[patch->function].group == GROUP_STANDARD &&
-            hooked_functions[patch->function].shape != SHAPE_COPY_STRING && object->start <= patch->site &&
-            patch->site < object->end && site_holds(patch, patch->patched))
+        if (patch->flags & ENTRY_SHARES_MODULE && object->start <= patch->site && patch->site < object->end &&
+            site_holds(patch, patch->patched))
             return true;
     return false;
 }

@@ -47,10 +47,8 @@ static void print_allocator(const struct coverage *coverage, size_t index)
     char *names[LENGTH_OF(ways)] = {0};
     for (size_t i = 0; i < inventory->functions.count; i++) {
         const struct entry_function *function = &inventory->functions.items[i];
-        size_t way = coverage_has_entry(coverage, function)                                         ? 0
-                     : function->forwards_to && coverage_has_entry(coverage, function->forwards_to) ? 1
-                     : function->has_slots                                                          ? 2
-                                                                                                    : 3;
+        const struct entry_function *entry = coverage_find_planned_entry(coverage, function);
+        size_t way = entry == function ? 0 : entry ? 1 : function->has_slots ? 2 : 3;
         if (function->allocator == index)
             append_word(&names[way], function->name);
     }

@@ -76,8 +76,6 @@ bool recording_options_from(const struct arguments *arguments, struct recording_
         .snapshot_interval = arguments->every,
         .duration = arguments->duration,
         .until_exit = (pid_t)arguments->until_exit,
-        .debug_dirs = arguments->debug_dirs.items,
-        .debug_dir_count = arguments->debug_dirs.count,
         .hooks = inventory_request_from(arguments),
         .injection = injection_options_from(arguments),
         /* Whoever detaches a background recording may have no terminal. */

@@ -7,6 +7,8 @@
 
 #define LONGEST_WAIT_FOR_PADS (2 * SECOND)
 
+enum { LONGEST_FORWARDING = 4 };
+
 void coverage_init(struct coverage *coverage, const struct process *process, const struct inventory_request *request)
 {
     *coverage = (struct coverage){.process = process};
@@ -38,12 +40,31 @@ bool coverage_is_outdated(const struct coverage *coverage)
     return is_outdated;
 }
 
-bool coverage_has_entry(const struct coverage *coverage, const struct entry_function *function)
+typedef bool entry_test(const void *context, uint64_t definition);
+
+/* The function itself or one that it passes its calls on to, whichever passes the test first. Otherwise NULL. */
+static const struct entry_function *follow_forwarding(const struct entry_function *function, entry_test *passes,
+                                                      const void *context)
 {
+    for (int i = 0; function && i < LONGEST_FORWARDING; i++, function = function->forwards_to)
+        if (passes(context, function->address))
+            return function;
+    return NULL;
+}
+
+static bool is_planned(const void *context, uint64_t definition)
+{
+    const struct coverage *coverage = context;
     for (size_t i = 0; i < coverage->entries.count; i++)
-        if (coverage->entries.items[i].patch.definition == function->address)
+        if (coverage->entries.items[i].patch.definition == definition)
             return true;
     return false;
+}
+
+const struct entry_function *coverage_find_planned_entry(const struct coverage *coverage,
+                                                         const struct entry_function *function)
+{
+    return follow_forwarding(function, is_planned, coverage);
 }
 
 static bool refuse_unpatchable(const struct entry_function *function, struct error *error)
@@ -68,7 +89,7 @@ bool coverage_check_names(const struct coverage *coverage, struct error *error)
         return error_set(error, "%s", inventory->misnamed);
     for (size_t i = 0; i < inventory->functions.count; i++) {
         const struct entry_function *function = &inventory->functions.items[i];
-        if (function->argument && !coverage_has_entry(coverage, function))
+        if (function->argument && !is_planned(coverage, function->address))
             return refuse_unpatchable(function, error);
     }
     return true;
@@ -117,21 +138,17 @@ void coverage_release_starting_program(struct channel *channel)
     futex_wake(&channel->entry_plan.step, 1);
 }
 
-static bool is_hooked(const struct process *process, const struct entry_patches *patches, uint64_t definition)
-{
-    for (const struct entry_patch *patch = patches->items; patch < patches->items + patches->count; patch++)
-        if (patch->definition == definition)
-            return patch_is_in_place(process, patch);
-    return false;
-}
+struct patched_process {
+    const struct process *process;
+    struct entry_patches *patches;
+};
 
-static bool is_seen(const struct process *process, const struct entry_patches *patches,
-                    const struct entry_function *function)
+static bool is_hooked(const void *context, uint64_t definition)
 {
-    enum { LONGEST_FORWARDING = 4 };
-    for (int i = 0; function && i < LONGEST_FORWARDING; i++, function = function->forwards_to)
-        if (is_hooked(process, patches, function->address))
-            return true;
+    const struct patched_process *patched = context;
+    for (uint32_t i = 0; i < patched->patches->count; i++)
+        if (patched->patches->items[i].definition == definition)
+            return patch_is_in_place(patched->process, &patched->patches->items[i]);
     return false;
 }
 
@@ -152,12 +169,12 @@ static void note_gap(struct inventory *inventory, const struct entry_function *f
 bool coverage_note_gaps(struct coverage *coverage, bool is_from_start, struct error *error)
 {
     struct inventory *inventory = &coverage->inventory;
-    struct entry_patches *patches = patches_read(coverage->process, coverage->patch_list);
+    const struct patched_process patched = {coverage->process, patches_read(coverage->process, coverage->patch_list)};
     const struct entry_function *named = NULL;
     /* Of a process that has gone, nothing can be read. */
     ARRAY(const struct entry_function *) unhooked = {0};
     for (size_t i = 0; i < inventory->functions.count; i++)
-        if (!is_seen(coverage->process, patches, &inventory->functions.items[i]))
+        if (!follow_forwarding(&inventory->functions.items[i], is_hooked, &patched))
             ARRAY_PUSH(&unhooked, &inventory->functions.items[i]);
     for (size_t i = 0; i < unhooked.count && process_state(coverage->process) == PROCESS_RUNNING; i++) {
         /* A program that is recorded from its start has stored no pointer before. */
@@ -168,6 +185,6 @@ bool coverage_note_gaps(struct coverage *coverage, bool is_from_start, struct er
     if (inventory->misnamed)
         inventory_keep_first(&inventory->unseen, xstrdup(inventory->misnamed));
     free(unhooked.items);
-    free(patches);
+    free(patched.patches);
     return !named || refuse_unpatchable(named, error);
 }

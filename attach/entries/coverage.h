@@ -18,7 +18,9 @@ void coverage_deinit(struct coverage *coverage);
 /* Whether the process has loaded or unloaded a module since. */
 bool coverage_is_outdated(const struct coverage *coverage);
 
-bool coverage_has_entry(const struct coverage *coverage, const struct entry_function *function);
+/* Where the function's calls will be seen: at its own entry, at that of one which it calls, or with NULL at none. */
+const struct entry_function *coverage_find_planned_entry(const struct coverage *coverage,
+                                                         const struct entry_function *function);
 
 /* Fails if a function that the user has named is missing, or has no safe way to be hooked. */
 bool coverage_check_names(const struct coverage *coverage, struct error *error);

@@ -53,8 +53,12 @@ bool cpu_write_jump(uint8_t jump[CPU_JUMP_BYTES], uint64_t address, uint64_t tar
  * reach. */
 bool cpu_write_pad(struct planned_entry *entry, const struct cpu_prologue *prologue, size_t site);
 
-/* Reports all that reads as a direct call or jump over more than a few bytes. Some may be parts of other instructions.
+struct cpu_branch_search {
+    uint64_t lowest_target, highest_target;
+    void (*visit)(void *context, uint64_t source, uint64_t target, bool is_call);
+    void *context;
+};
+
+/* Visits all that reads as a direct call or jump over more than a few bytes. Some may be parts of other instructions.
  */
-typedef void cpu_branch_visitor(void *context, uint64_t source, uint64_t target, bool is_call);
-void cpu_visit_far_branches(const uint8_t *code, size_t size, uint64_t address, cpu_branch_visitor *visit,
-                            void *context);
+void cpu_visit_far_branches(const uint8_t *code, size_t size, uint64_t address, struct cpu_branch_search search);

@@ -67,6 +67,11 @@ static void note_branch(void *context, uint64_t source, uint64_t target, bool is
 /* From the file, so that the process does not have to bring in all of its code. */
 static void find_calls(struct inlining *inlining, const struct module_symbols *symbols)
 {
+    struct cpu_branch_search search = {UINT64_MAX, 0, note_branch, inlining};
+    for (size_t i = 0; i < inlining->slow_paths.count; i++) {
+        search.lowest_target = MIN(search.lowest_target, inlining->slow_paths.items[i].address);
+        search.highest_target = MAX(search.highest_target, inlining->slow_paths.items[i].address);
+    }
     uint8_t *code = xreallocarray(NULL, PIECE_BYTES, 1);
     GElf_Phdr segment;
     for (int i = 0; gelf_getphdr(symbols->image->elf, i, &segment); i++) {
@@ -75,8 +80,7 @@ static void find_calls(struct inlining *inlining, const struct module_symbols *s
             size_t length = MIN(size - at, PIECE_BYTES);
             if (!elf_file_read(symbols->image, segment.p_offset + at, code, length))
                 break;
-            cpu_visit_far_branches(code, length, symbols->module->object.bias + segment.p_vaddr + at, note_branch,
-                                   inlining);
+            cpu_visit_far_branches(code, length, symbols->module->object.bias + segment.p_vaddr + at, search);
         }
     }
     free(code);

@@ -40,14 +40,15 @@ struct inventory {
     ARRAY(struct found_allocator) allocators;
     ARRAY(struct entry_function) functions;
     uint64_t libc_allocator_start, libc_allocator_end;
-    bool
-        needs_break; /* Something calls sbrk() that may not turn to mmap when that fails, as the known allocators do. */
+    /* Something calls sbrk() that may not turn to mmap when that fails, as the known allocators do. */
+    bool needs_break;
 
     /* Texts for people, each of which may be NULL. */
     char *unseen;        /* Allocations that no hook can see. */
     char *note;          /* What may go unseen, but hides no growth. */
     char *misnamed;      /* Why a function that the user has named cannot be hooked. */
     const char *missing; /* The first of those that no module has. */
+    bool is_note_full;
 };
 
 void inventory_init(struct inventory *inventory, const struct program *program,

@@ -10,11 +10,11 @@
 
 enum { LONGEST_NAME = 96, FIRST_GLIB_WITHOUT_SLICES = 76 };
 
-/* A function whose name could be an allocator's. */
+/* A function that has a row in the table. */
 struct candidate {
     char name[LONGEST_NAME]; /* As the table would have it. */
     struct function_symbol symbol;
-    const struct hooked_function *function; /* Or NULL. */
+    const struct hooked_function *function;
 };
 
 struct search {
@@ -25,7 +25,7 @@ struct search {
     struct module_contents *contents;
     ARRAY(struct candidate) candidates;
     char jemalloc_prefix[LONGEST_NAME];
-    bool needs_break, has_jemalloc_names, has_default_rust_allocator;
+    bool needs_break, has_jemalloc_names, has_googles_tcmalloc, has_default_rust_allocator;
 };
 
 struct index function_rows_create(void)
@@ -61,7 +61,7 @@ static bool make_table_name(const char *symbol, char name[LONGEST_NAME])
     enum symbol_part part = symbol_part_of(symbol, &length);
     if ((part != SYMBOL_WHOLE && part != SYMBOL_REST) || length + sizeof ".part" > LONGEST_NAME)
         return false;
-    strlcpy(name, symbol, length + 1);
+    *(char *)mempcpy(name, symbol, length) = '\0';
     if (part == SYMBOL_REST)
         strlcat(name, ".part", LONGEST_NAME);
     return true;
@@ -73,6 +73,7 @@ static void note_allocator(struct search *search, const char *name)
     for (size_t i = 0; i < ALLOCATOR_COUNT; i++)
         for (const char *const *symbol = allocator_kinds[i].symbols; *symbol; symbol++)
             search->contents->has[i] |= strcmp(name, *symbol) == 0;
+    search->has_googles_tcmalloc |= strcmp(name, "TCMallocInternalMalloc") == 0;
     /* jemalloc can be built with any prefix, or none. Its internal functions, and wrappers, have longer ones. */
     for (size_t i = 0, length = strlen(name); i < LENGTH_OF(jemalloc_functions); i++) {
         size_t prefix = length - strlen(jemalloc_functions[i]);
@@ -95,7 +96,12 @@ static bool is_mimallocs_slow_path(const char *symbol)
 {
     static const char name[] = "_mi_malloc_generic";
     size_t length;
-    return starts_with(symbol_identifier(symbol, &length), name) && length == strlen(name);
+    return symbol[0] == '_' && starts_with(symbol_identifier(symbol, &length), name) && length == strlen(name);
+}
+
+static bool ends_with(const char *text, size_t length, const char *end)
+{
+    return length >= strlen(end) && memcmp(text + length - strlen(end), end, strlen(end)) == 0;
 }
 
 static void collect_candidates(struct search *search)
@@ -114,11 +120,12 @@ static void collect_candidates(struct search *search)
             continue;
         }
         candidate.function = find_row(search->rows, candidate.name);
-        if (candidate.function || strstr(candidate.name, "lloc") || strstr(candidate.name, "free") ||
-            strstr(candidate.name, "memalign")) {
+        if (candidate.function)
             ARRAY_PUSH(&search->candidates, candidate);
+        size_t length = strlen(candidate.name);
+        if (candidate.function || ends_with(candidate.name, length, "alloc") ||
+            ends_with(candidate.name, length, "allocx"))
             note_allocator(search, candidate.name);
-        }
     }
 }
 
@@ -128,17 +135,20 @@ static int compare_rows(const void *left, const void *right)
     return (a->function > b->function) - (a->function < b->function);
 }
 
-static void name_prefixed_functions(struct search *search)
+static void collect_prefixed_candidates(struct search *search)
 {
     const char *prefix = search->jemalloc_prefix;
     bool has_jemalloc = search->has_jemalloc_names && surely_holds(search, &allocator_kinds[ALLOCATOR_JEMALLOC]);
-    for (size_t i = 0; i < search->candidates.count && has_jemalloc && prefix[0]; i++) {
-        struct candidate *candidate = &search->candidates.items[i];
-        char name[LONGEST_NAME + sizeof "je_"] = "je_";
-        if (candidate->function || !starts_with(candidate->name, prefix))
+    struct candidate candidate;
+    for (int next = 0; has_jemalloc && prefix[0] && module_symbols_next(search->symbols, &next, &candidate.symbol);) {
+        if (!candidate.symbol.is_defined || !starts_with(candidate.symbol.name, prefix) ||
+            !make_table_name(candidate.symbol.name, candidate.name) || find_row(search->rows, candidate.name))
             continue;
-        strlcat(name, candidate->name + strlen(prefix), sizeof name);
-        candidate->function = find_row(search->rows, name);
+        char name[LONGEST_NAME + sizeof "je_"] = "je_";
+        strlcat(name, candidate.name + strlen(prefix), sizeof name);
+        candidate.function = find_row(search->rows, name);
+        if (candidate.function)
+            ARRAY_PUSH(&search->candidates, candidate);
     }
     search->contents->has[ALLOCATOR_JEMALLOC] |= has_jemalloc;
     /* Of several names for one function, the table's first is taken. */
@@ -192,7 +202,7 @@ static void add_group(struct search *search, enum function_group group, struct e
 {
     for (size_t i = 0; i < search->candidates.count; i++) {
         const struct candidate *candidate = &search->candidates.items[i];
-        if (candidate->function && is_in_group(search, candidate, group))
+        if (is_in_group(search, candidate, group))
             add_candidate(search, candidate, model);
     }
 }
@@ -225,7 +235,7 @@ static void add_libc(struct search *search, bool mappings)
     model = (struct entry_function){
         .flags = ENTRY_KEEPS_REGISTERS, .allocator = add_allocator(search, "mapping calls"), .has_slots = true};
     for (size_t i = 0; i < search->candidates.count; i++)
-        if (search->candidates.items[i].function && shape_is_mapping(search->candidates.items[i].function->shape))
+        if (shape_is_mapping(search->candidates.items[i].function->shape))
             add_candidate(search, &search->candidates.items[i], model);
 }
 
@@ -257,9 +267,10 @@ static void add_known_allocator(struct search *search, const struct allocator_ki
 {
     const struct program_module *module = search->symbols->module;
     bool is_alone = holds_only_allocator(&module->object);
-    bool is_unknown = !is_alone && !defines(search, "TCMallocInternalMalloc") && !surely_holds(search, kind);
+    bool is_unknown = !is_alone && !search->has_googles_tcmalloc && !surely_holds(search, kind);
     struct entry_function model = {
-        .flags = (uint8_t)((is_alone ? 0 : ENTRY_ENCLOSES) | (is_unknown ? ENTRY_KEEPS_REGISTERS : 0)),
+        .flags =
+            (uint8_t)((is_alone ? 0 : ENTRY_ENCLOSES | ENTRY_SHARES_MODULE) | (is_unknown ? ENTRY_KEEPS_REGISTERS : 0)),
         .allocator =
             add_allocator(search, kind == &allocator_kinds[ALLOCATOR_MALLOC] ? "a replacement of malloc" : kind->name),
         .has_slots = module != search->program->executable && exports_allocator(&module->object),
@@ -314,7 +325,7 @@ void module_allocator_add(struct inventory *inventory, struct module_contents *c
     struct search search = {inventory, program, symbols, rows, .contents = contents};
     const struct mapped_object *object = &symbols->module->object;
     collect_candidates(&search);
-    name_prefixed_functions(&search);
+    collect_prefixed_candidates(&search);
     const struct allocator_kind *kind = find_hooked_kind(contents);
     if (symbols->module == program->libc) {
         add_libc(&search, mappings);

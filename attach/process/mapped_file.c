@@ -67,7 +67,7 @@ static int rebuild_from_memory(const struct process *process, uint64_t address)
 {
     struct mapped_object object;
     struct program_headers headers;
-    if (!object_read_headers(process, address, &headers) || !object_init(&object, process, address))
+    if (!object_init_layout(&object, process, address, &headers))
         return -1;
     uint64_t size = sizeof(Elf64_Ehdr);
     for (size_t i = 0; i < headers.count; i++) {
@@ -110,7 +110,7 @@ const struct mapping *maps_find_object_file(const struct maps *maps, const struc
     const struct mapping *first = maps_find(maps, address), *found = NULL;
     struct mapped_object object;
     struct program_headers headers;
-    if (!first || !object_read_headers(process, address, &headers) || !object_init(&object, process, address))
+    if (!first || !object_init_layout(&object, process, address, &headers))
         return NULL;
     /* The last one counts, which holds data: a copy of the code may be in a file too, such as one on hugetlbfs. */
     const struct mapping *end = maps->mappings.items + maps->mappings.count;

@@ -8,11 +8,7 @@
 /* The process may have damaged its tables. These bounds are far above any real one. */
 enum { LONGEST_CHAIN = 10000, MOST_SYMBOLS = 1 << 22, LARGEST_STRINGS = 1 << 28 };
 
-struct gnu_hash_header {
-    uint32_t bucket_count, first_symbol, bloom_words, bloom_shift;
-};
-
-bool object_read_headers(const struct process *process, uint64_t address, struct program_headers *headers)
+static bool read_headers(const struct process *process, uint64_t address, struct program_headers *headers)
 {
     Elf64_Ehdr header;
     if (!process_read(process, address, &header, sizeof header) || memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
@@ -60,14 +56,14 @@ static void read_dynamic_section(struct mapped_object *object, uint64_t size)
         process_read_string(object->process, object->strings + soname, object->soname, sizeof object->soname);
 }
 
-bool object_init(struct mapped_object *object, const struct process *process, uint64_t address)
+bool object_init_layout(struct mapped_object *object, const struct process *process, uint64_t address,
+                        struct program_headers *headers)
 {
-    struct program_headers headers;
-    if (!object_read_headers(process, address, &headers))
+    if (!read_headers(process, address, headers))
         return false;
     *object = (struct mapped_object){.process = process, .start = address};
-    for (size_t i = 0; i < headers.count; i++) {
-        const Elf64_Phdr *segment = &headers.items[i];
+    for (size_t i = 0; i < headers->count; i++) {
+        const Elf64_Phdr *segment = &headers->items[i];
         if (segment->p_type != PT_LOAD)
             continue;
         if (!object->end)
@@ -78,6 +74,14 @@ bool object_init(struct mapped_object *object, const struct process *process, ui
             object->code_end = object->code_start + segment->p_filesz;
         }
     }
+    return object->end != 0;
+}
+
+bool object_init(struct mapped_object *object, const struct process *process, uint64_t address)
+{
+    struct program_headers headers;
+    if (!object_init_layout(object, process, address, &headers))
+        return false;
     for (size_t i = 0; i < headers.count; i++) {
         const Elf64_Phdr *segment = &headers.items[i];
         object->has_interpreter |= segment->p_type == PT_INTERP;
@@ -88,7 +92,9 @@ bool object_init(struct mapped_object *object, const struct process *process, ui
             read_dynamic_section(object, segment->p_memsz);
         }
     }
-    return object->end != 0;
+    if (object->gnu_hash && !process_read(process, object->gnu_hash, &object->gnu_header, sizeof object->gnu_header))
+        object->gnu_header.bucket_count = 0;
+    return true;
 }
 
 /* Returns 0 where there is nothing to read, which ends a search in either kind of hash table. */
@@ -107,30 +113,26 @@ static bool defines(const struct mapped_object *object, uint32_t index, const ch
            strcmp(found, name) == 0;
 }
 
-/* Returns the address of the buckets, which the chains follow, or 0. */
-static uint64_t read_gnu_header(const struct mapped_object *object, struct gnu_hash_header *header)
+/* A GNU hash table has a header, a Bloom filter, the buckets and the chains. The index counts from the first bucket. */
+static uint32_t read_gnu_bucket(const struct mapped_object *object, uint64_t index)
 {
-    if (!process_read(object->process, object->gnu_hash, header, sizeof *header) || !header->bucket_count)
-        return 0;
-    return object->gnu_hash + sizeof *header + header->bloom_words * sizeof(uint64_t);
+    return read_word(object,
+                     object->gnu_hash + sizeof object->gnu_header + object->gnu_header.bloom_words * sizeof(uint64_t),
+                     index);
 }
 
-static uint32_t read_gnu_chain(const struct mapped_object *object, const struct gnu_hash_header *header,
-                               uint64_t buckets, uint32_t index)
+static uint32_t read_gnu_chain(const struct mapped_object *object, uint32_t symbol)
 {
-    return read_word(object, buckets, (uint64_t)header->bucket_count + index - header->first_symbol);
+    return read_gnu_bucket(object,
+                           (uint64_t)object->gnu_header.bucket_count + symbol - object->gnu_header.first_symbol);
 }
 
 static bool find_by_gnu_hash(const struct mapped_object *object, const char *name, Elf64_Sym *symbol)
 {
-    struct gnu_hash_header header;
-    uint64_t buckets = read_gnu_header(object, &header);
-    uint32_t hash = 5381;
-    for (const char *letter = name; *letter; letter++)
-        hash = hash * 33 + (unsigned char)*letter;
-    uint32_t first = buckets ? read_word(object, buckets, hash % header.bucket_count) : 0;
+    uint32_t hash = (uint32_t)elf_gnu_hash(name), bucket_count = object->gnu_header.bucket_count;
+    uint32_t first = bucket_count ? read_gnu_bucket(object, hash % bucket_count) : 0;
     for (uint32_t index = first; index && index - first < LONGEST_CHAIN; index++) {
-        uint32_t link = read_gnu_chain(object, &header, buckets, index);
+        uint32_t link = read_gnu_chain(object, index);
         if ((link | 1) == (hash | 1) && defines(object, index, name, symbol))
             return true;
         if (link & 1)
@@ -169,16 +171,12 @@ static size_t count_symbols(const struct mapped_object *object)
 {
     if (!object->gnu_hash)
         return read_word(object, object->sysv_hash, 1);
-    struct gnu_hash_header header;
-    uint64_t buckets = read_gnu_header(object, &header);
-    if (!buckets)
-        return 0;
     uint32_t last = 0;
-    for (uint32_t bucket = MIN(header.bucket_count, MOST_SYMBOLS); bucket-- > 0 && !last;)
-        last = read_word(object, buckets, bucket);
+    for (uint32_t bucket = MIN(object->gnu_header.bucket_count, MOST_SYMBOLS); bucket-- > 0 && !last;)
+        last = read_gnu_bucket(object, bucket);
     if (!last)
-        return header.first_symbol;
-    for (int length = 0; length < LONGEST_CHAIN && !(read_gnu_chain(object, &header, buckets, last) & 1); length++)
+        return object->gnu_header.bucket_count ? object->gnu_header.first_symbol : 0;
+    for (int length = 0; length < LONGEST_CHAIN && !(read_gnu_chain(object, last) & 1); length++)
         last++;
     return (size_t)last + 1;
 }

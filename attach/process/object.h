@@ -17,6 +17,9 @@ struct mapped_object {
     uint64_t code_start, code_end; /* The first executable segment. */
     uint64_t dynamic, eh_frame_header;
     uint64_t symbols, strings, strings_size, gnu_hash, sysv_hash;
+    struct {
+        uint32_t bucket_count, first_symbol, bloom_words, bloom_shift;
+    } gnu_header;
     bool has_interpreter;
     char soname[64];
 };
@@ -29,8 +32,10 @@ struct object_symbols {
 };
 
 /* `address` is that of the ELF header. These fail for anything but a 64-bit object. */
-bool object_read_headers(const struct process *process, uint64_t address, struct program_headers *headers);
 bool object_init(struct mapped_object *object, const struct process *process, uint64_t address);
+/* Fills in only where the object and its code lie. */
+bool object_init_layout(struct mapped_object *object, const struct process *process, uint64_t address,
+                        struct program_headers *headers);
 
 static inline bool object_contains(const struct mapped_object *object, uint64_t address)
 {

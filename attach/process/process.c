@@ -203,7 +203,9 @@ bool process_read_string(const struct process *process, uint64_t address, char *
 
 int process_open_entry(const struct process *process, const char *name, int flags)
 {
-    pid_t thread = process_find_live_thread(process);
+    /* The link goes with the main thread's memory, and is much quicker to read than its state. */
+    bool has_memory = readlinkat(process->directory, "exe", &(char){0}, 1) > 0;
+    pid_t thread = has_memory ? process->pid : process_find_live_thread(process);
     if (thread == process->pid)
         return openat(process->directory, name, flags | O_CLOEXEC);
 

@@ -42,7 +42,8 @@ struct borrowing {
     struct wait_start wait_start;
     enum job_result result;
 
-    sem_t asked, answered;
+    sem_t prepared, asked, answered;
+    bool has_awaited_preparation, is_prepared;
     void (*request)(void *context); /* NULL once the search is over. */
     void *request_context;
 
@@ -190,6 +191,18 @@ static enum job_result try_threads(struct borrowing *borrowing)
     return survey_check_running(&borrowing->survey, borrowing->process, borrowing->error) ? JOB_AGAIN : JOB_FAILED;
 }
 
+/* The wait does not count against the timeout. Returns JOB_AGAIN if what is known of the process has grown old. */
+static enum job_result await_preparation(struct borrowing *borrowing)
+{
+    uint64_t start = clock_now();
+    if (!borrowing->has_awaited_preparation)
+        TEMP_FAILURE_RETRY(sem_wait(&borrowing->prepared));
+    borrowing->has_awaited_preparation = true;
+    uint64_t wait = clock_now() - start;
+    borrowing->deadline += wait;
+    return !borrowing->is_prepared ? JOB_FAILED : wait > ROUND_TIME ? JOB_AGAIN : JOB_DONE;
+}
+
 static enum job_result run_round(struct borrowing *borrowing)
 {
     struct error *error = borrowing->error;
@@ -206,7 +219,8 @@ static enum job_result run_round(struct borrowing *borrowing)
         return JOB_FAILED;
     safe_points_init(&borrowing->safe_points, &borrowing->program, &borrowing->libc,
                      borrowing->job->starts_library && !borrowing->program.heapattach);
-    return try_threads(borrowing);
+    enum job_result preparation = await_preparation(borrowing);
+    return preparation == JOB_DONE ? try_threads(borrowing) : preparation;
 }
 
 static void *run_rounds(void *context)
@@ -253,6 +267,7 @@ bool borrow_thread(const struct process *process, const struct injection_options
                                   .error = error,
                                   .deadline = MAX(clock_now(), job->not_before) + options->timeout_ms * MILLISECOND,
                                   .chooser = {.process = process}};
+    sem_init(&borrowing.prepared, 0, 0);
     sem_init(&borrowing.asked, 0, 0);
     sem_init(&borrowing.answered, 0, 0);
     /* PTRACE_DETACH works only on a stopped thread, but a tracer's exit releases any. So the tracer is short-lived. */
@@ -264,6 +279,9 @@ bool borrow_thread(const struct process *process, const struct injection_options
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (failure)
         return error_set(error, "cannot start a thread: %s", strerror(failure));
+    struct error unprepared;
+    borrowing.is_prepared = !job->prepare || job->prepare(job->context, &unprepared);
+    sem_post(&borrowing.prepared);
     while (TEMP_FAILURE_RETRY(sem_wait(&borrowing.asked)) == 0 && borrowing.request) {
         borrowing.request(borrowing.request_context);
         sem_post(&borrowing.answered);
@@ -272,5 +290,7 @@ bool borrow_thread(const struct process *process, const struct injection_options
     chooser_deinit(&borrowing.chooser);
     if (pause_us)
         *pause_us = borrowing.longest_pause / MICROSECOND;
-    return borrowing.result == JOB_DONE || explain_failure(&borrowing);
+    if (!borrowing.is_prepared)
+        *error = unprepared;
+    return borrowing.is_prepared && (borrowing.result == JOB_DONE || explain_failure(&borrowing));
 }

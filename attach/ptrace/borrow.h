@@ -26,6 +26,9 @@ struct borrow_job {
     size_t scratch_size;
     bool starts_library; /* And loads it, if need be. Any other job waits for nothing that a thread could hold. */
     uint64_t not_before; /* Until then a thread is only judged, and makes no call. */
+    /* Or NULL. It runs on the caller's thread while the process is inspected. No thread is stopped until it succeeds.
+     */
+    bool (*prepare)(void *context, struct error *error);
 };
 
 /* `pause_us`, which may be NULL, gets the longest time for which a thread was held. */

@@ -21,8 +21,8 @@
 
 struct injection {
     const struct injection_options *options;
-    injection_channel_callback *on_channel;
-    void *context;
+    struct injection_callbacks callbacks;
+    uint64_t modules_hash;
     pid_array leftovers;
     bool has_loaded_library;
     struct injection_outcome *outcome;
@@ -40,7 +40,7 @@ static void offer_channel(void *context)
 {
     struct channel_callback_call *offer = context;
     const struct injection *injection = offer->injection;
-    offer->accepted = injection->on_channel(injection->context, offer->descriptor, offer->error);
+    offer->accepted = injection->callbacks.take_channel(injection->callbacks.context, offer->descriptor, offer->error);
 }
 
 static int32_t call_control(const struct borrowed_thread *thread, uint64_t control, enum control_operation operation)
@@ -168,6 +168,12 @@ void injection_explain_another_version(struct error *error)
     error_set_remedy(error, "run --detach with that version");
 }
 
+static bool plan(void *context, struct error *error)
+{
+    struct injection *injection = context;
+    return injection->callbacks.plan(injection->callbacks.context, &injection->modules_hash, error);
+}
+
 static enum job_result start(void *context, const struct borrowed_thread *thread, struct error *error)
 {
     struct injection *injection = context;
@@ -176,7 +182,7 @@ static enum job_result start(void *context, const struct borrowed_thread *thread
         injection_explain_another_version(error);
         return JOB_FAILED;
     }
-    uint64_t modules_hash = injection->options->modules_hash;
+    uint64_t modules_hash = injection->modules_hash;
     if (modules_hash && !injection->has_loaded_library && program_hash_loaded(thread->program, true) != modules_hash) {
         injection->outcome->has_other_modules = true;
         error_set(error, "its modules have changed");
@@ -214,12 +220,12 @@ static enum job_result stop(void *context, const struct borrowed_thread *thread,
 }
 
 bool injection_start(const struct process *process, const struct injection_options *options,
-                     injection_channel_callback *on_channel, void *context, struct injection_outcome *outcome,
-                     struct error *error)
+                     struct injection_callbacks callbacks, struct injection_outcome *outcome, struct error *error)
 {
-    struct injection injection = {.options = options, .on_channel = on_channel, .context = context, .outcome = outcome};
+    struct injection injection = {.options = options, .callbacks = callbacks, .outcome = outcome};
     leftovers_find(process, &injection.leftovers);
-    const struct borrow_job job = {start, &injection, .scratch_size = options->library_size, .starts_library = true};
+    const struct borrow_job job = {start, &injection, .scratch_size = options->library_size, .starts_library = true,
+                                   .prepare = plan};
     bool started = borrow_thread(process, options, &job, &outcome->pause_us, error);
     free(injection.leftovers.items);
     return started;

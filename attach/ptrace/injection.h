@@ -16,15 +16,20 @@ struct injection_options {
     bool ignore_seccomp; /* Go ahead under a filter that cannot be read. */
     const void *library; /* The bytes of libheapattach.so. Stopping does not need them. */
     size_t library_size;
-    uint64_t modules_hash;     /* Unless it is 0, starting fails if program_hash_loaded() no longer gives this. */
     const atomic_bool *cancel; /* Ends the search, though never a call in progress. May be NULL. */
 };
 
-/*
- * Runs on the caller's thread while the target's is borrowed, so it must be quick. It owns `descriptor`, our side of
- * the channel's memfd. If the start has to be repeated it runs again, with a channel that replaces the earlier one.
- */
-typedef bool injection_channel_callback(void *context, int descriptor, struct error *error);
+/* Both run on the caller's thread. */
+struct injection_callbacks {
+    /* Runs first. Unless it leaves the hash 0, starting fails if program_hash_loaded() no longer gives that. */
+    bool (*plan)(void *context, uint64_t *modules_hash, struct error *error);
+    /*
+     * Runs while the target's thread is borrowed, so it must be quick. It owns `descriptor`, our side of the channel's
+     * memfd. If the start has to be repeated it runs again, with a channel that replaces the earlier one.
+     */
+    bool (*take_channel)(void *context, int descriptor, struct error *error);
+    void *context;
+};
 
 struct injection_outcome {
     uint64_t pause_us;
@@ -34,8 +39,7 @@ struct injection_outcome {
 
 /* Loads the library unless it is there, opens a channel and installs the hooks. */
 bool injection_start(const struct process *process, const struct injection_options *options,
-                     injection_channel_callback *on_channel, void *context, struct injection_outcome *outcome,
-                     struct error *error);
+                     struct injection_callbacks callbacks, struct injection_outcome *outcome, struct error *error);
 
 /* Removes the hooks and the channel. Succeeds at once if the library is not there, or the program has gone. */
 bool injection_stop(const struct process *process, const struct injection_options *options, struct error *error);

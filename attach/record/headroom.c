@@ -52,6 +52,9 @@ static uint64_t cgroup_headroom(const struct hierarchy *hierarchy, const char *m
     /* Every ancestor's limit holds too. In a container, the mount's root is the container's own cgroup. */
     for (; strlen(folder) >= strlen(hierarchy->mount); *strrchr(folder, '/') = '\0') {
         uint64_t limit = read_number(folder, hierarchy->limit, "", UINT64_MAX);
+        /* Version 1 writes "no limit" as a huge number. The statistics are slow to read. */
+        if (limit > INT64_MAX / 2)
+            continue;
         uint64_t used = read_number(folder, hierarchy->usage, "", 0);
         uint64_t reclaimable = read_number(folder, "memory.stat", hierarchy->reclaimable, 0);
         used -= MIN(used, reclaimable);

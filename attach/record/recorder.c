@@ -93,7 +93,7 @@ struct recorder *recorder_create(const struct recording_options *options, struct
     recorder->max_memory = options->max_memory ? options->max_memory : memory_headroom() / 2;
     recorder->context = (struct session_context){
         .options = options,
-        .symbols = symbol_cache_create(options->debug_dirs, options->debug_dir_count),
+        .symbols = symbol_cache_create(options->hooks.debug_dirs, options->hooks.debug_dir_count),
         .queue_size = MIN(MAX_QUEUE_SIZE, recorder->max_memory / 4),
         .start_decision = &recorder->start_decision,
         .offers = offers[1],

@@ -3,6 +3,7 @@
 
 #include "attach/base/memory.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
@@ -36,6 +37,8 @@ static bool walk_step(struct path_walk *walk, const char *name)
     int folder = walk->entered[walk->depth];
     char link[PATH_MAX];
     ssize_t length = readlinkat(folder, name, link, sizeof link - 1);
+    if (length < 0 && errno == ENOENT)
+        return false;
     if (length > 0) {
         link[length] = '\0';
         return ++walk->links <= MAX_LINKS && walk_path(walk, link);

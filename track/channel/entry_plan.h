@@ -24,6 +24,8 @@ enum entry_flags {
     ENTRY_KEEPS_REGISTERS = 1 << 1,
     /* More than the first byte changes. While other threads run, only a store from within the process is atomic. */
     ENTRY_NEEDS_WIDE_STORE = 1 << 2,
+    /* Its module holds more than the allocator, so a return address there does not tell the allocator's own calls. */
+    ENTRY_SHARES_MODULE = 1 << 3,
 };
 
 struct entry_patch {

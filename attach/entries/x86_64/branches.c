@@ -32,16 +32,19 @@ struct search {
     bool has_frame_pointer;
 };
 
-void cpu_visit_far_branches(const uint8_t *code, size_t size, uint64_t address, cpu_branch_visitor *visit,
-                            void *context)
+void cpu_visit_far_branches(const uint8_t *code, size_t size, uint64_t address, struct cpu_branch_search search)
 {
+    const uint64_t span = search.highest_target - search.lowest_target;
     for (size_t at = 0; at + CPU_JUMP_BYTES <= size; at++) {
-        uint8_t opcode = code[at];
-        if ((opcode | 1) != OPCODE_JUMP && !(opcode >> 4 == 8 && at && code[at - 1] == 0x0f))
-            continue;
         int32_t displacement;
         memcpy(&displacement, code + at + 1, sizeof displacement);
-        visit(context, address + at, address + at + CPU_JUMP_BYTES + (uint64_t)displacement, opcode == OPCODE_CALL);
+        uint64_t target = address + at + CPU_JUMP_BYTES + (uint64_t)displacement;
+        /* The target first: it seldom fits, so that branch is easy to predict. */
+        if (LIKELY(target - search.lowest_target > span))
+            continue;
+        uint8_t opcode = code[at];
+        if ((opcode | 1) == OPCODE_JUMP || (opcode >> 4 == 8 && at && code[at - 1] == 0x0f))
+            search.visit(search.context, address + at, target, opcode == OPCODE_CALL);
     }
 }
 
@@ -82,11 +85,14 @@ static void search_other_part(struct search *search, uint64_t address)
 {
     uint8_t code[2 * AROUND_OTHER_PART + PAGE_BYTES];
     uint64_t start = page_start(address - AROUND_OTHER_PART);
-    /* Page by page, since the code may begin or end there. */
-    for (size_t offset = 0; offset < sizeof code; offset += PAGE_BYTES)
+    bool is_whole = process_read(search->process, start, code, sizeof code);
+    /* The code may begin or end there. */
+    for (size_t offset = 0; offset < sizeof code && !is_whole; offset += PAGE_BYTES)
         if (!process_read(search->process, start + offset, code + offset, PAGE_BYTES))
             memset(code + offset, 0, PAGE_BYTES);
-    cpu_visit_far_branches(code, sizeof code, start, note_far_branch, search);
+    uint64_t function = search->function->address;
+    cpu_visit_far_branches(code, sizeof code, start,
+                           (struct cpu_branch_search){function, function + LONGEST_PROLOGUE, note_far_branch, search});
 }
 
 static bool stores_outside_frame(const cs_insn *decoded)
@@ -192,7 +198,8 @@ size_t find_first_branch_target(struct cpu_decoder *decoder, const struct proces
     prologue->calls_nothing = decodes_all && !search.leaves;
     if (function->size <= SMALL_FUNCTION && !search.stores)
         memcpy(prologue->callees, search.callees, sizeof search.callees);
-    cpu_visit_far_branches(code, function->size, function->address, note_far_branch, &search);
+    cpu_visit_far_branches(code, function->size, function->address,
+                           (struct cpu_branch_search){0, UINT64_MAX, note_far_branch, &search});
     search.is_in_function = false;
     for (size_t i = 0; i < search.other_part_count && search.first_target; i++)
         search_other_part(&search, search.other_parts[i]);

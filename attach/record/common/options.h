@@ -13,9 +13,7 @@ struct recording_options {
     uint64_t max_size, max_memory;        /* A memory limit of 0 is chosen to fit the machine. */
     uint64_t snapshot_interval, duration; /* Or 0. */
     pid_t until_exit;                     /* Or 0. */
-    const char *const *debug_dirs;
-    size_t debug_dir_count;
-    struct inventory_request hooks;
+    struct inventory_request hooks;       /* Its folders of debug files also serve for names. */
     struct injection_options injection;
     bool color;
 };

@@ -9,6 +9,10 @@
 
 #define TIME_TO_START (50 * MILLISECOND)
 
+/* A process that is starting loads more modules after the hooks were planned. One that always does is taken as it is.
+ */
+enum { MOST_PLANS = 3 };
+
 static void drop_channel(struct connection *connection)
 {
     if (connection->channel) {
@@ -75,28 +79,31 @@ static bool check_hooks(struct connection *connection, struct error *error)
            !connection->setup->needs_named_functions || give_up_for_names(connection);
 }
 
-/* A process that is starting loads more modules after the hooks were planned. One that always does is taken as it is.
- */
+static bool plan_for_attaching(void *context, uint64_t *modules_hash, struct error *error)
+{
+    struct connection *connection = context;
+    connection->lacks_names = !plan_hooks(connection, error);
+    *modules_hash = ++connection->plan_count < MOST_PLANS ? connection->coverage.modules_hash : 0;
+    return !connection->lacks_names;
+}
+
 static bool attach_to_process(struct connection *connection, struct error *error)
 {
-    enum { MOST_PLANS = 3 };
     struct injection_options options = connection->context->options->injection;
     options.cancel = connection->cancel;
-    for (int plans = 1;; plans++) {
-        if (!plan_hooks(connection, error)) {
-            clock_sleep(TIME_TO_START);
-            if (plans == MOST_PLANS || !coverage_is_outdated(&connection->coverage))
-                return false;
-            continue;
-        }
+    const struct injection_callbacks callbacks = {plan_for_attaching, take_channel, connection};
+    for (;;) {
         struct injection_outcome outcome = {0};
-        options.modules_hash = plans < MOST_PLANS ? connection->coverage.modules_hash : 0;
-        bool is_attached =
-            injection_start(&connection->setup->process, &options, take_channel, connection, &outcome, error);
+        bool is_attached = injection_start(&connection->setup->process, &options, callbacks, &outcome, error);
         connection->pause_us = outcome.pause_us;
         connection->coverage.patch_list = outcome.patch_list;
-        if (!outcome.has_other_modules)
+        if (connection->lacks_names) {
+            clock_sleep(TIME_TO_START);
+            if (connection->plan_count >= MOST_PLANS || !coverage_is_outdated(&connection->coverage))
+                return false;
+        } else if (!outcome.has_other_modules) {
             return is_attached && check_hooks(connection, error);
+        }
     }
 }
 

@@ -17,6 +17,8 @@ struct connection {
     struct stamp_clock clock;
     uint64_t pause_us;
     struct coverage coverage;
+    int plan_count;
+    bool lacks_names;                /* The latest plan failed for a function that the user has named. */
     struct offer_listener *listener; /* With --children. The caller takes it. */
 };
 
