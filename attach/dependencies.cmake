@@ -54,10 +54,14 @@ add_library(dep::iberty INTERFACE IMPORTED GLOBAL)
 target_link_libraries(dep::iberty INTERFACE iberty)
 
 # Relocating Capstone's tables for every CPU would add a millisecond to each command. So it is linked statically, and
-# the decoders of other CPUs stay in the archive because their names are defined already.
-heapattach_need_file(CAPSTONE_HEADER capstone/capstone.h libcapstone-dev)
+# GNU's linkers leave the decoders of other CPUs in the archive, because their names are defined already.
+find_path(CAPSTONE_INCLUDE_DIR capstone/capstone.h)
 find_library(CAPSTONE_LIBRARY NAMES libcapstone.a capstone)
+if(NOT CAPSTONE_INCLUDE_DIR OR NOT CAPSTONE_LIBRARY)
+  list(APPEND missing_packages libcapstone-dev)
+endif()
 add_library(dep::capstone INTERFACE IMPORTED GLOBAL)
+target_include_directories(dep::capstone INTERFACE ${CAPSTONE_INCLUDE_DIR})
 target_link_libraries(dep::capstone INTERFACE ${CAPSTONE_LIBRARY})
 foreach(cpu AArch64 ARM BPF EVM M680X M68K MOS65XX Mips PPC RISCV SH Sparc SystemZ TMS320C64x TRICORE WASM XCore)
   target_link_options(dep::capstone INTERFACE LINKER:--defsym=${cpu}_global_init=0,--defsym=${cpu}_option=0)

@@ -17,8 +17,7 @@ static void report_free(const void *block, uintptr_t caller_ip)
 
 static void report_alloc(const void *block, size_t size, struct registers caller)
 {
-    if (block)
-        block_allocated((uintptr_t)block, size, CALL_POOL, caller, is_sampling());
+    block_allocated((uintptr_t)block, size, CALL_POOL, caller, is_sampling());
 }
 
 void heapattach_mark(const char *label)

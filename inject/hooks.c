@@ -49,7 +49,7 @@ static uintptr_t record_simple_allocation(PARAMETERS)
     return allocated(block, a, binding, CALLER_REGISTERS(), false);
 }
 
-/* It decides before the call, since a hook that the real function calls may draw the next distance. */
+/* The distance has been found too short, so the next must be drawn before any hook that the real function calls. */
 __attribute__((noinline)) static uintptr_t allocate_likely_sample(PARAMETERS, struct registers caller)
 {
     bool is_sample = event_is_sample(a);

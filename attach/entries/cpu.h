@@ -54,7 +54,7 @@ bool cpu_write_jump(uint8_t jump[CPU_JUMP_BYTES], uint64_t address, uint64_t tar
 bool cpu_write_pad(struct planned_entry *entry, const struct cpu_prologue *prologue, size_t site);
 
 struct cpu_branch_search {
-    uint64_t lowest_target, highest_target;
+    uint64_t lowest_target, highest_target; /* Both included. */
     void (*visit)(void *context, uint64_t source, uint64_t target, bool is_call);
     void *context;
 };

@@ -20,9 +20,8 @@ void inventory_add_note(struct inventory *inventory, char *text)
     char *earlier = inventory->note;
     if (earlier && !inventory->is_note_full) {
         inventory->is_note_full = strlen(earlier) >= ROOM_FOR_MORE;
-        inventory->note = inventory->is_note_full
-                              ? xasprintf("%s. There are more such gaps, and --dry-run lists every function", earlier)
-                              : xasprintf("%s. Also, %s", earlier, text);
+        inventory->note = inventory->is_note_full ? xasprintf("%s. There are more such gaps", earlier)
+                                                  : xasprintf("%s. Also, %s", earlier, text);
         free(earlier);
     }
     inventory_keep_first(&inventory->note, text);

@@ -122,6 +122,7 @@ static void collect_candidates(struct search *search)
         candidate.function = find_row(search->rows, candidate.name);
         if (candidate.function)
             ARRAY_PUSH(&search->candidates, candidate);
+        /* The names by which an allocator is known are all of these three sorts. */
         size_t length = strlen(candidate.name);
         if (candidate.function || ends_with(candidate.name, length, "alloc") ||
             ends_with(candidate.name, length, "allocx"))
@@ -191,6 +192,9 @@ static void add_candidate(struct search *search, const struct candidate *candida
     if (is_internal || function.function->group == GROUP_RETURNS_PAIR ||
         function.function->shape == SHAPE_REALLOCATE_SIX)
         function.flags |= ENTRY_KEEPS_REGISTERS;
+    /* These alone do not make the whole allocator run in enclosures. */
+    if (function.function->group != GROUP_STANDARD || function.function->shape == SHAPE_COPY_STRING)
+        function.flags &= (uint8_t)~ENTRY_SHARES_MODULE;
     /* mi_realpath has libc allocate, and frees that itself. */
     if (function.function->shape == SHAPE_COPY_STRING && function.function->block)
         function.flags |= ENTRY_ENCLOSES;

@@ -43,7 +43,7 @@ struct borrowing {
     enum job_result result;
 
     sem_t prepared, asked, answered;
-    bool has_awaited_preparation, is_prepared;
+    bool is_preparing, is_prepared;
     void (*request)(void *context); /* NULL once the search is over. */
     void *request_context;
 
@@ -191,19 +191,25 @@ static enum job_result try_threads(struct borrowing *borrowing)
     return survey_check_running(&borrowing->survey, borrowing->process, borrowing->error) ? JOB_AGAIN : JOB_FAILED;
 }
 
-/* The wait does not count against the timeout. Returns JOB_AGAIN if what is known of the process has grown old. */
-static enum job_result await_preparation(struct borrowing *borrowing)
+static uint64_t deadline_from_now(const struct borrowing *borrowing)
 {
-    uint64_t start = clock_now();
-    if (!borrowing->has_awaited_preparation)
-        TEMP_FAILURE_RETRY(sem_wait(&borrowing->prepared));
-    borrowing->has_awaited_preparation = true;
-    uint64_t wait = clock_now() - start;
-    borrowing->deadline += wait;
-    return !borrowing->is_prepared ? JOB_FAILED : wait > ROUND_TIME ? JOB_AGAIN : JOB_DONE;
+    return MAX(clock_now(), borrowing->job->not_before) + borrowing->options->timeout_ms * MILLISECOND;
 }
 
-static enum job_result run_round(struct borrowing *borrowing)
+/* The timeout counts from here. Returns whether what this round has found out is still current. */
+static bool await_preparation(struct borrowing *borrowing)
+{
+    uint64_t start = clock_now();
+    TEMP_FAILURE_RETRY(sem_wait(&borrowing->prepared));
+    borrowing->is_preparing = false;
+    borrowing->deadline = deadline_from_now(borrowing);
+    const struct program *program = &borrowing->program;
+    return clock_now() - start < ROUND_TIME / 4 &&
+           program_hash_loaded(program, false) == program_hash_loaded(program, true);
+}
+
+/* Returns JOB_DONE once threads can be tried. */
+static enum job_result inspect_process(struct borrowing *borrowing)
 {
     struct error *error = borrowing->error;
     if (!survey_init(&borrowing->survey, borrowing->process, borrowing->options->ignore_seccomp, error))
@@ -219,8 +225,27 @@ static enum job_result run_round(struct borrowing *borrowing)
         return JOB_FAILED;
     safe_points_init(&borrowing->safe_points, &borrowing->program, &borrowing->libc,
                      borrowing->job->starts_library && !borrowing->program.heapattach);
-    enum job_result preparation = await_preparation(borrowing);
-    return preparation == JOB_DONE ? try_threads(borrowing) : preparation;
+    return JOB_DONE;
+}
+
+static void forget_process(struct borrowing *borrowing)
+{
+    safe_points_deinit(&borrowing->safe_points);
+    program_deinit(&borrowing->program);
+    survey_deinit(&borrowing->survey);
+}
+
+static enum job_result run_round(struct borrowing *borrowing)
+{
+    enum job_result result = inspect_process(borrowing);
+    bool is_current = !borrowing->is_preparing || await_preparation(borrowing);
+    if (!borrowing->is_prepared)
+        return JOB_FAILED;
+    if (!is_current) {
+        forget_process(borrowing);
+        result = inspect_process(borrowing);
+    }
+    return result == JOB_DONE ? try_threads(borrowing) : result;
 }
 
 static void *run_rounds(void *context)
@@ -230,9 +255,7 @@ static void *run_rounds(void *context)
     prctl(PR_SET_TIMERSLACK, 1);
     do {
         borrowing->result = run_round(borrowing);
-        safe_points_deinit(&borrowing->safe_points);
-        program_deinit(&borrowing->program);
-        survey_deinit(&borrowing->survey);
+        forget_process(borrowing);
     } while (borrowing->result == JOB_AGAIN && !is_over(borrowing));
     borrow_run_on_caller(borrowing, NULL, NULL);
     return NULL;
@@ -265,8 +288,10 @@ bool borrow_thread(const struct process *process, const struct injection_options
                                   .options = options,
                                   .job = job,
                                   .error = error,
-                                  .deadline = MAX(clock_now(), job->not_before) + options->timeout_ms * MILLISECOND,
-                                  .chooser = {.process = process}};
+                                  .chooser = {.process = process},
+                                  .is_preparing = job->prepare,
+                                  .is_prepared = !job->prepare};
+    borrowing.deadline = deadline_from_now(&borrowing);
     sem_init(&borrowing.prepared, 0, 0);
     sem_init(&borrowing.asked, 0, 0);
     sem_init(&borrowing.answered, 0, 0);
@@ -280,7 +305,8 @@ bool borrow_thread(const struct process *process, const struct injection_options
     if (failure)
         return error_set(error, "cannot start a thread: %s", strerror(failure));
     struct error unprepared;
-    borrowing.is_prepared = !job->prepare || job->prepare(job->context, &unprepared);
+    if (job->prepare)
+        borrowing.is_prepared = job->prepare(job->context, &unprepared);
     sem_post(&borrowing.prepared);
     while (TEMP_FAILURE_RETRY(sem_wait(&borrowing.asked)) == 0 && borrowing.request) {
         borrowing.request(borrowing.request_context);
@@ -290,6 +316,7 @@ bool borrow_thread(const struct process *process, const struct injection_options
     chooser_deinit(&borrowing.chooser);
     if (pause_us)
         *pause_us = borrowing.longest_pause / MICROSECOND;
+    /* Its error counts first, whatever the inspection found. */
     if (!borrowing.is_prepared)
         *error = unprepared;
     return borrowing.is_prepared && (borrowing.result == JOB_DONE || explain_failure(&borrowing));

@@ -21,7 +21,8 @@ struct injection_options {
 
 /* Both run on the caller's thread. */
 struct injection_callbacks {
-    /* Runs first. Unless it leaves the hash 0, starting fails if program_hash_loaded() no longer gives that. */
+    /* Runs before any thread is stopped. Unless it leaves the hash 0, starting fails if program_hash_loaded() no longer
+     * gives that. */
     bool (*plan)(void *context, uint64_t *modules_hash, struct error *error);
     /*
      * Runs while the target's thread is borrowed, so it must be quick. It owns `descriptor`, our side of the channel's

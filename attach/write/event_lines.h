@@ -13,7 +13,7 @@ enum { MAX_HELD_LINES = 1 << 17 };
 /* All zeroes is an empty set. */
 struct event_lines {
     size_t count, aged_count;
-    uint32_t age_bits; /* All their ages, ORed together. */
+    uint32_t age_bits; /* The ages of all held frees, ORed together. */
     struct held_line {
         uint32_t kind;
         uint32_t age : 29; /* Used only if there are flags: such a free keeps its true age. */

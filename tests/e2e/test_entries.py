@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from borrowing import IS_ROOT, cycle, cycle_until_killed
+from borrowing import IS_ROOT, cycle, cycle_until_killed, wait_until_asleep
 from entries import ARCHIVES, FIXED, PIE, changed_code, debug, entry_target, pad_pages, without_write_execute
 from harness import COMMAND, ROOT, heapattach, report_json, run
 from hooking import ALLOCATORS, TRACE, raw_events, record, record_calls, recording, start, sum_at, target, work
@@ -287,3 +287,11 @@ def test_a_kill_between_patches_harms_nothing(spawn):
         assert not changed_code(process.pid), step
         step += 5
     assert len(changes) > 3 and sizes(record_calls(process)) == STORED_CALLS
+
+
+def test_a_slow_plan_takes_nothing_from_the_timeout(spawn):
+    process = start(spawn, entry_target("stored.c", ROOT / "tests/targets/entries/many_functions.s"), "calls")
+    wait_until_asleep(process.pid)
+    heapattach("--timeout", "1ms", process.pid)
+    # So short a time need not be enough for putting the process back.
+    heapattach("--detach", process.pid, status=None)

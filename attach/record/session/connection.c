@@ -94,6 +94,7 @@ static bool attach_to_process(struct connection *connection, struct error *error
     const struct injection_callbacks callbacks = {plan_for_attaching, take_channel, connection};
     for (;;) {
         struct injection_outcome outcome = {0};
+        connection->lacks_names = false;
         bool is_attached = injection_start(&connection->setup->process, &options, callbacks, &outcome, error);
         connection->pause_us = outcome.pause_us;
         connection->coverage.patch_list = outcome.patch_list;
