@@ -185,13 +185,13 @@ static int64_t infer_kept(const struct accounting *accounting)
     return MAX(kept, MIN(kept + drift, accounting->rise - heap));
 }
 
-struct memory_account accounting_result(const struct accounting *accounting)
+struct memory_account accounting_result(const struct accounting *accounting, int64_t doubtful_bytes)
 {
     if (!accounting->is_open || !accounting->has_anonymous)
         return (struct memory_account){.process_count = !accounting->is_open};
     struct accounting last = *accounting;
     settle(&last, last.pending);
-    int64_t rise = last.rise, heap = last.pending.heap;
+    int64_t rise = last.rise, heap = last.pending.heap - MIN(doubtful_bytes, MAX(last.pending.heap, 0));
     bool is_measured = last.has_start_free_memory && last.has_free_memory;
     int64_t kept = is_measured ? last.free_memory - last.start_free_memory : infer_kept(&last);
     /* Free memory that has dwindled was handed out again. Where no recorded block took it, an unseen one did. */

@@ -63,8 +63,8 @@ void accounting_open_window(struct accounting *accounting, struct heap_level lev
 /* `peak` has the highest figures within the tick. */
 void accounting_end_tick(struct accounting *accounting, struct heap_level level, struct heap_level peak);
 
-/* The window up to the latest tick's end. */
-struct memory_account accounting_result(const struct accounting *accounting);
+/* The window up to the latest tick's end. `doubtful_bytes` of the heap's growth are not taken to explain anything. */
+struct memory_account accounting_result(const struct accounting *accounting, int64_t doubtful_bytes);
 
 void memory_account_add(struct memory_account *sum, const struct memory_account *account);
 

@@ -166,9 +166,13 @@ static int64_t notable_bytes(const struct result *result, int64_t unexplained)
 
 static const char *advise_on_unexplained(const struct result *result)
 {
+    for (size_t i = 0; i < result->recordings.count; i++)
+        if (result->recordings.items[i].facts.warnings[WARNING_ALLOCATOR])
+            return "it may lie in the part of the heap that was not seen";
     uint32_t unused;
     if (index_find(&result->catalog->string_index, key_of_text("_PyEval_EvalFrameDefault"), &unused))
-        return "Python keeps its small objects apart: start it with PYTHONMALLOC=malloc, and record again";
+        return "Python keeps its small objects apart unless it is started with PYTHONMALLOC=malloc; if it was, record "
+               "again with --mmap to see who maps memory";
     if (result->is_mappings)
         return "look at what is not recorded: sbrk, static data, and mappings that grow in use";
     if (result_facts(result).has_mappings)

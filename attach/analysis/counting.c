@@ -88,7 +88,7 @@ static void count_small_blocks(struct analysis *analysis, const struct site_chan
 
 static bool count_outside(struct analysis *analysis, struct tally *tally, const struct site_change *change)
 {
-    if (change->missed && tally->is_selected)
+    if (change->missed)
         extra_of(tally)->missed += change->missed;
     if (analysis->phase == AFTER_WINDOW)
         return true;

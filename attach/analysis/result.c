@@ -34,6 +34,7 @@ struct result_builder {
     size_t last_busy_bucket;
     struct pattern_set patterns;
     ARRAY(uint32_t) suppressions; /* The result's number for each pattern. */
+    int64_t doubtful_bytes;
 };
 
 static void add_suppression(struct result_builder *builder, uint32_t pattern, bool is_from_trace)
@@ -141,6 +142,14 @@ static enum trend judge_stack(const struct result_builder *builder, const uint64
     return trend_judge(&history, &analysis->timeline, builder->last_busy_bucket, rate);
 }
 
+/* For a site that no limit bounds. What it seems to have gained may have been freed, and would hide an unseen leak. */
+static void doubt_if_unsure(struct result_builder *builder, size_t site)
+{
+    const struct tally *tally = &builder->analysis->tallies.items[site];
+    if (tally->extra && tally->extra->missed && !builder->analysis->trace->sites.items[site].is_mapping)
+        builder->doubtful_bytes += MAX(tally->live - tally->start_live, 0);
+}
+
 static void add_stack(struct result_builder *builder, const uint64_t *sites, size_t count)
 {
     struct result *result = builder->result;
@@ -166,8 +175,10 @@ static void add_stack(struct result_builder *builder, const uint64_t *sites, siz
             figures.rate = (float)(rate * (double)tally->live / live);
         }
         result->recorded_growth += figures.of[METRIC_GROWTH];
-        if (is_suppressed)
+        if (is_suppressed) {
             suppress(&result->suppressions.items[builder->suppressions.items[pattern]], &figures);
+            doubt_if_unsure(builder, (uint32_t)sites[i]);
+        }
         if (index_add(&result->thread_index, site->thread, &number))
             ARRAY_PUSH(&result->threads, (struct thread_entry){.name = site->thread});
         figures_add(&result->threads.items[number].figures, &figures);
@@ -211,7 +222,8 @@ static bool has_details(const struct tally *tally)
     return extra && (extra->missed || extra->older_frees || extra->points.count);
 }
 
-static void add_stacks(struct result *result, const struct analysis *analysis)
+/* Returns the bytes of growth that are doubtful. */
+static int64_t add_stacks(struct result *result, const struct analysis *analysis)
 {
     const struct analysis_options *options = &analysis->options;
     const struct trace *trace = analysis->trace;
@@ -227,6 +239,8 @@ static void add_stacks(struct result *result, const struct analysis *analysis)
         const struct tally *tally = &analysis->tallies.items[i];
         if (tally->is_selected && (tally->allocations || tally->bytes || tally->start_live || has_details(tally)))
             ARRAY_PUSH(&sites, (uint64_t)trace->sites.items[i].stack << 32 | i);
+        if (!tally->is_selected)
+            doubt_if_unsure(&builder, i);
     }
     if (sites.count)
         qsort(sites.items, sites.count, sizeof *sites.items, compare_numbers);
@@ -239,6 +253,7 @@ static void add_stacks(struct result *result, const struct analysis *analysis)
     free(sites.items);
     free(builder.suppressions.items);
     pattern_set_deinit(&builder.patterns);
+    return builder.doubtful_bytes;
 }
 
 static void add_recording(struct result *result, const struct analysis *analysis, const char *path)
@@ -283,8 +298,8 @@ bool result_add(struct result *result, struct analysis *analysis, const char *pa
         return error_set(error, "the traces' totals are too large to add up");
     analysis_catch_up(analysis);
     add_recording(result, analysis, path);
-    add_stacks(result, analysis);
-    struct memory_account account = accounting_result(&analysis->accounting);
+    int64_t doubtful_bytes = add_stacks(result, analysis);
+    struct memory_account account = accounting_result(&analysis->accounting, doubtful_bytes);
     memory_account_add(&result->memory, &account);
     result->min_age_ms = analysis->options.min_age_ms;
     result->is_mappings = analysis->options.mappings;

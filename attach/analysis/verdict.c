@@ -117,7 +117,8 @@ static void measure(struct limit *limit, const struct result *result, const stru
     allow_for_missed_frees(limit, result, 1);
     if (baseline)
         allow_for_missed_frees(limit, baseline, -1);
-    raise_doubt(limit, "it hangs on stacks with missed frees; `heapattach run` misses none");
+    raise_doubt(limit,
+                "it hangs on stacks with missed frees, as when a pool is reset or a function that frees is not hooked");
     allow_for_sampling(limit, result, baseline);
     raise_doubt(limit, "the limit is within the sampling error; record with a smaller --sample");
 }

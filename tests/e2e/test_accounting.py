@@ -102,6 +102,21 @@ def test_large_blocks_that_are_live_at_each_reading_explain_only_what_the_alloca
     gate([recording.save()], status=status)
 
 
+@pytest.mark.parametrize("is_unsure, status", [(False, 0), (True, 4)])
+@pytest.mark.parametrize("hiding", [["--suppressions", "known"], ["--match", "other"]], ids=str)
+def test_a_hidden_stack_explains_growth_only_if_its_frees_were_all_seen(hiding, is_unsure, status):
+    Path("known").write_text("leak:^request$\n")
+    recording = Recording()
+    recording.line(f"#R {MIB:x}")
+    recording.mark("warm")
+    recording.free(recording.allocate("request", 64), missed=is_unsure)
+    recording.allocate("request", 8 * MIB)
+    recording.allocate("other", 64)
+    recording.line(f"#R {9 * MIB:x}")
+    recording.tick()
+    gate([recording.save()], "--max-growth", "1M", *hiding, status=status)
+
+
 def test_a_recorded_leak_fails_and_leaves_nothing_unexplained(record):
     traces = record("malloc 8192", "tiny 300000")
     assert "unexplained" not in gate(traces, status=1)

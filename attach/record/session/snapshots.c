@@ -109,7 +109,7 @@ static struct memory_account account_so_far(struct snapshots *snapshots)
     note_events(snapshots);
     struct accounting so_far = snapshots->accounting;
     account_for_tick(&so_far, snapshots->noted_totals, profile_writer_tick_peaks(snapshots->writer).present);
-    return accounting_result(&so_far);
+    return accounting_result(&so_far, 0);
 }
 
 /* Copies the recording's state, and starts a thread on it. */
