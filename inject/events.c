@@ -71,9 +71,28 @@ ALWAYS_INLINE bool is_enclosed(uintptr_t ip, uintptr_t sp, uintptr_t fp)
     return UNLIKELY(current_enclosure) && is_in_open_enclosure(ip, sp, fp);
 }
 
+/* It is no event of the trace, but tells the recorder which of a pool's pieces go when it is freed. */
+__attribute__((noinline)) static uintptr_t send_slab(uintptr_t block, size_t size, enum call call)
+{
+    struct thread_state *thread = session.settings.has_named_pools && call != CALL_POOL ? thread_enter() : NULL;
+    if (!thread)
+        return block;
+    uint64_t *out = event_reserve(thread, 2);
+    if (out) {
+        out = buffer_stamp(&thread->buffer, out);
+        out[0] = record_word(RECORD_SLAB, call, block);
+        out[1] = size;
+        buffer_publish(&thread->buffer, out + 2);
+    }
+    thread_leave(thread);
+    return block;
+}
+
 uintptr_t event_allocate(uintptr_t block, size_t size, enum call call, uintptr_t ip, uintptr_t sp, uintptr_t fp)
 {
-    struct thread_state *thread = is_enclosed(ip, sp, fp) ? NULL : thread_enter();
+    if (is_enclosed(ip, sp, fp))
+        return send_slab(block, size, call);
+    struct thread_state *thread = thread_enter();
     if (UNLIKELY(!thread))
         return block;
     uint64_t *out = begin_with_stack(thread, 2, ip, sp, fp);

@@ -187,13 +187,25 @@ static uintptr_t sample_release(PARAMETERS)
     return release_likely_sample(a, b, c, binding, (uintptr_t)__builtin_return_address(0));
 }
 
+/* Where the user has named an argument that is a pointer, the block would start in memory and end in none. */
+static bool is_false_size(uintptr_t block, size_t size)
+{
+    enum { LOWEST_POINTER = 4 << 20 };
+    if (size < LOWEST_POINTER || thread_probe_memory(block + size - 1) != MEMORY_IS_UNREADABLE ||
+        thread_probe_memory(block) != MEMORY_IS_READABLE)
+        return false;
+    session_warn(WARNING_FALSE_SIZE);
+    return true;
+}
+
 /* A function that the user has named may return anything, and leave anything in the upper half of an int. */
 BLOCK_HOOK(pool_allocation)
 {
     size_t size = ARGUMENT(size);
     uintptr_t block = CALL_REAL();
-    allocated(block >> ADDRESS_BITS ? 0 : block, size >> ADDRESS_BITS ? (uint32_t)size : size, binding, caller,
-              sampling);
+    size = size >> ADDRESS_BITS ? (uint32_t)size : size;
+    if (block && !(block >> ADDRESS_BITS) && !is_false_size(block, size))
+        allocated(block, size, binding, caller, sampling);
     return block;
 }
 

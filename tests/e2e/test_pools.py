@@ -33,6 +33,21 @@ def test_a_named_pools_leak_is_blamed_on_its_maker_alone(spawn, compiler, flags)
     assert not changed_code(process.pid)
 
 
+@pytest.mark.parametrize("options", [[], ["--raw"], ["--summary"]], ids=str)
+def test_a_pool_that_is_destroyed_whole_frees_its_pieces(spawn, options):
+    report = record(start_pool(spawn, "destroyed"), *POOL, *options)
+    assert sum_at(report, "destroyed()", "allocations", "leaked_bytes") == (5 * 151, 6400 + 150 * 30)
+    assert "older than the recording" not in heapattach("report", TRACE).stdout
+
+
+def test_an_argument_that_is_no_size_rules_out_a_verdict(spawn):
+    process = start_pool(spawn, "leak")
+    with recording(process, "--hook-alloc", "shop::Pool::take"):
+        work(process)
+    assert "is no size" in heapattach("check", "--max-leaked", "1G", TRACE, status=4).stdout
+    assert not report_json(TRACE)["stacks"]
+
+
 def test_a_pool_is_hooked_from_the_start():
     heapattach("run", "-o", TRACE, *POOL, "--", entry_target("pool.cpp"), "leak", input="\n")
     assert sum_at(report_json(TRACE), "forgetful()", "leaked_bytes") == (24000,)

@@ -43,6 +43,7 @@ enum channel_warning {
     WARNING_TOO_MANY_MODULES = 1 << 2,
     WARNING_AUDITED_CALLS = 1 << 3,
     WARNING_LATE_ALLOCATOR = 1 << 4,
+    WARNING_FALSE_SIZE = 1 << 5,
 };
 
 struct channel_settings {
@@ -51,6 +52,7 @@ struct channel_settings {
     bool mappings, children, drop_when_full;
     bool time_every_event;
     bool use_cpu_counter;
+    bool has_named_pools;
 };
 
 /* Where a process that has no recorder yet, a child or a program being run, offers its channel. */
@@ -128,6 +130,7 @@ enum record_type {
     RECORD_THREAD,    /* tid; a name of 16 bytes */
     RECORD_MODULE,    /* byte count; the start of a struct module */
     RECORD_MARK,      /* byte count; the label */
+    RECORD_SLAB,      /* address; size. It was allocated in an enclosure. Only with named pools. */
 };
 
 enum { RECORD_CALL_SHIFT = 4, RECORD_VALUE_SHIFT = 9, STAMP_WORDS = 2, THREAD_NAME_SIZE = 16 };

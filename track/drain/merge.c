@@ -19,6 +19,7 @@ bool merge_init(struct merge *merge, struct channel *channel, struct sink *sink,
 {
     *merge = (struct merge){
         .channel = channel, .chunks = {.channel = channel}, .sink = sink, .listener = listener, .tree = {.sink = sink}};
+    merge->has_named_pools = channel->settings.has_named_pools;
     return reserve_streams(merge, 1);
 }
 
@@ -31,6 +32,7 @@ void merge_deinit(struct merge *merge)
     chunk_map_deinit(&merge->chunks);
     pages_unmap(merge->releasing, merge->releasing_capacity);
     pages_unmap(merge->modules, merge->modules_capacity);
+    slabs_deinit(&merge->slabs);
     stack_tree_forget(&merge->tree);
 }
 

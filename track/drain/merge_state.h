@@ -3,12 +3,10 @@
 
 #include "track/channel/chunk_map.h"
 #include "track/drain/channel_status.h"
-#include "track/drain/sink.h"
+#include "track/drain/slabs.h"
 #include "track/drain/stack_tree.h"
 
 #define MERGE_OUT_OF_MEMORY "the recorder ran out of memory"
-
-enum { MERGE_BATCH = 512 };
 
 struct merge_listener {
     /* May correct the module's path. The target waits for this, so the module is still mapped. */
@@ -37,6 +35,8 @@ struct merge {
     size_t releasing_count, releasing_capacity;
     struct module *modules;
     size_t module_count, modules_capacity;
-    struct event batch[MERGE_BATCH];
+    bool has_named_pools;
+    struct slabs slabs;
+    struct event batch[MAX_EVENTS_AT_ONCE];
     size_t batch_count;
 };

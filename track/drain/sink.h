@@ -5,7 +5,10 @@
 
 #include <stdbool.h>
 
-enum event_type { EVENT_ALLOCATE, EVENT_FREE, EVENT_MAP, EVENT_UNMAP };
+enum { MAX_EVENTS_AT_ONCE = 512 };
+
+/* No sink is given the last. */
+enum event_type { EVENT_ALLOCATE, EVENT_FREE, EVENT_MAP, EVENT_UNMAP, EVENT_SLAB };
 
 struct event {
     uint64_t address, size;

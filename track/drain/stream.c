@@ -12,7 +12,9 @@ enum {
 
 void streams_flush_events(struct merge *merge)
 {
-    if (merge->batch_count)
+    if (merge->has_named_pools && !slabs_filter(&merge->slabs, merge->sink, merge->batch, merge->batch_count))
+        merge->failure = MERGE_OUT_OF_MEMORY;
+    if (!merge->has_named_pools && merge->batch_count)
         merge->sink->events(merge->sink, merge->batch, merge->batch_count);
     merge->event_count += merge->batch_count;
     merge->batch_count = 0;
@@ -20,7 +22,7 @@ void streams_flush_events(struct merge *merge)
 
 ALWAYS_INLINE struct event *add_event(struct merge *merge)
 {
-    if (UNLIKELY(merge->batch_count == MERGE_BATCH))
+    if (UNLIKELY(merge->batch_count == MAX_EVENTS_AT_ONCE))
         streams_flush_events(merge);
     return &merge->batch[merge->batch_count++];
 }
@@ -62,7 +64,7 @@ static void settle_reused(struct merge *merge, const struct event *event)
 {
     for (size_t i = merge->releasing_count; i-- > 0;) {
         const struct event *release = &merge->releasing[i];
-        if (event->type == EVENT_ALLOCATE
+        if (event->type != EVENT_MAP
                 ? release->type == EVENT_FREE && release->address == event->address
                 : release->type == EVENT_UNMAP && release->address < event->address + event->size &&
                       event->address < release->address + release->size)
@@ -220,6 +222,13 @@ __attribute__((noinline)) static size_t read_rare(struct merge *merge, struct st
         }
         return 2;
     }
+    case RECORD_SLAB:
+        if (!merge->has_named_pools || !event.address || event.size >> SIZE_BITS || event.call == CALL_POOL)
+            break;
+        event.type = EVENT_SLAB;
+        settle_reused(merge, &event);
+        *add_event(merge) = event;
+        return 1;
     case RECORD_RELEASING:
         /* No call can release that much, so this one will fail. */
         if (event.size >> SIZE_BITS)

@@ -159,15 +159,26 @@ FRAME static void wrapper()
     KEEP(0);
 }
 
+/* The first slab is the program's own block, and the second the pool's. The first round's stay. */
+FRAME static void destroyed()
+{
+    for (int round = 0; round < 5; round++) {
+        char *first = KEEP(static_cast<char *>(malloc(shop::SLAB)));
+        shop::Pool own = {nullptr, first, first + shop::SLAB};
+        for (int i = 0; i < 150; i++)
+            KEEP(own.take(KEEP(size_t{30})));
+        if (round) {
+            free(first);
+            free(own.end - shop::SLAB);
+        }
+    }
+}
+
 int main(int argc, char **argv)
 {
-    static const struct mode modes[] = {{"leak", leak},
-                                        {"registers", registers},
-                                        {"arguments", arguments},
-                                        {"fiber", fiber},
-                                        {"escapes", escapes},
-                                        {"wrapper", wrapper},
-                                        {}};
+    static const struct mode modes[] = {
+        {"leak", leak},       {"registers", registers}, {"arguments", arguments}, {"fiber", fiber},
+        {"escapes", escapes}, {"wrapper", wrapper},     {"destroyed", destroyed}, {}};
     REQUIRE(argc == 2);
     return serve(find_mode(modes, argv[1])->run);
 }
