@@ -62,14 +62,20 @@ static bool uses_mimalloc(const struct program *program, const struct module_sym
            has_anonymous_mapping(program, may_be_mimalloc_heap);
 }
 
+static bool holds_without_names(const struct module_symbols *symbols, const struct module_contents *contents,
+                                size_t kind)
+{
+    const char *message = allocator_kinds[kind].message;
+    return !contents->has[kind] && symbols->is_stripped && message && module_symbols_has_constant(symbols, message);
+}
+
 /* Only mimalloc can be seen to be idle: jemalloc and tcmalloc set up their heaps at the start, used or not. */
 void blind_spots_examine_executable(struct inventory *inventory, const struct program *program,
                                     const struct module_symbols *symbols, const struct module_contents *contents)
 {
     for (size_t i = 0; i < ALLOCATOR_COUNT; i++) {
         const struct allocator_kind *kind = &allocator_kinds[i];
-        bool is_nameless = !contents->has[i] && symbols->is_stripped && kind->message &&
-                           module_symbols_has_constant(symbols, kind->message);
+        bool is_nameless = holds_without_names(symbols, contents, i);
         if (!is_nameless && (!contents->has[i] || (contents->is_hooked && kind->is_hooked)))
             continue;
         if (i == ALLOCATOR_MIMALLOC && is_python_with_mimalloc(&symbols->module->object))
@@ -89,6 +95,20 @@ void blind_spots_examine_executable(struct inventory *inventory, const struct pr
                     i == ALLOCATOR_MALLOC ? "its own " : "", kind->name,
                     is_nameless ? " without its symbols; install its debug file, or give --debug-dir" : ""));
     }
+}
+
+/* The program may never call that library, so this is a note. Growth in there is unexplained. */
+void blind_spots_examine_library(struct inventory *inventory, const struct module_symbols *symbols,
+                                 const struct module_contents *contents)
+{
+    /* All these allocators import it, and few other libraries, whose constants then need no search. */
+    if (!contents->imports_madvise || contents->is_hooked || is_python_with_mimalloc(&symbols->module->object))
+        return;
+    for (size_t i = 0; i < ALLOCATOR_COUNT; i++)
+        if (holds_without_names(symbols, contents, i))
+            inventory_add_note(inventory, xasprintf("%s holds a %s of its own, whose calls cannot be seen without its "
+                                                    "symbols; install its debug file, or give --debug-dir",
+                                                    symbols->module->path, allocator_kinds[i].name));
 }
 
 /* Only since glibc 2.35 does the loader list the namespaces that dlmopen makes. */

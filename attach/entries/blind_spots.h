@@ -6,6 +6,8 @@
 /* These fill in the inventory's `unseen` and `note`. */
 void blind_spots_examine_executable(struct inventory *inventory, const struct program *program,
                                     const struct module_symbols *symbols, const struct module_contents *contents);
+void blind_spots_examine_library(struct inventory *inventory, const struct module_symbols *symbols,
+                                 const struct module_contents *contents);
 void blind_spots_examine_process(struct inventory *inventory, const struct program *program);
 
 /* Its mimalloc is inlined into the interpreter. */

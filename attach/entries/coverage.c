@@ -40,6 +40,18 @@ bool coverage_is_outdated(const struct coverage *coverage)
     return is_outdated;
 }
 
+bool coverage_note_late_modules(struct coverage *coverage, const struct inventory_request *request)
+{
+    struct program program;
+    struct error ignored;
+    /* After an exec, these are the modules of another program. */
+    bool has_grown = program_init(&program, coverage->process, &ignored) && program.libc &&
+                     process_state(coverage->process) == PROCESS_RUNNING &&
+                     inventory_note_late_modules(&coverage->inventory, &program, request);
+    program_deinit(&program);
+    return has_grown;
+}
+
 typedef bool entry_test(const void *context, uint64_t definition);
 
 /* The function itself or one that it passes its calls on to, whichever passes the test first. Otherwise NULL. */

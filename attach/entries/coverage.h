@@ -18,6 +18,9 @@ void coverage_deinit(struct coverage *coverage);
 /* Whether the process has loaded or unloaded a module since. */
 bool coverage_is_outdated(const struct coverage *coverage);
 
+/* See inventory_note_late_modules(). */
+bool coverage_note_late_modules(struct coverage *coverage, const struct inventory_request *request);
+
 /* Where the function's calls will be seen: at its own entry, at that of one which it calls, or with NULL at none. */
 const struct entry_function *coverage_find_planned_entry(const struct coverage *coverage,
                                                          const struct entry_function *function);

@@ -61,14 +61,16 @@ static bool may_hold_allocator(const struct program *program, const struct progr
            (module->role != ROLE_LIBC || module == program->libc);
 }
 
-void inventory_init(struct inventory *inventory, const struct program *program, const struct inventory_request *request)
+static void add_modules(struct inventory *inventory, struct index *examined, const struct program *program,
+                        const struct inventory_request *request)
 {
-    *inventory = (struct inventory){0};
     struct index rows = function_rows_create();
     bool *is_found = xcalloc(request->named.count + 1, sizeof *is_found);
     for (size_t i = 0; i < program->modules.count; i++) {
         const struct program_module *module = &program->modules.items[i];
-        if (!may_hold_allocator(program, module))
+        uint32_t unused;
+        if (!may_hold_allocator(program, module) ||
+            !index_add(examined, hash_combine(key_of_text(module->path), module->object.start), &unused))
             continue;
         struct module_symbols symbols;
         struct module_contents contents;
@@ -76,14 +78,63 @@ void inventory_init(struct inventory *inventory, const struct program *program, 
         module_allocator_add(inventory, &contents, program, &symbols, &rows, request->mappings);
         if (module == program->executable)
             blind_spots_examine_executable(inventory, program, &symbols, &contents);
+        else if (module != program->libc)
+            blind_spots_examine_library(inventory, &symbols, &contents);
         named_functions_add(inventory, &symbols, &request->named, is_found);
         module_symbols_deinit(&symbols);
     }
-    blind_spots_examine_process(inventory, program);
     for (size_t i = request->named.count; i-- > 0;)
         inventory->missing = is_found[i] ? inventory->missing : request->named.items[i].name;
     free(is_found);
     index_deinit(&rows);
+}
+
+void inventory_init(struct inventory *inventory, const struct program *program, const struct inventory_request *request)
+{
+    *inventory = (struct inventory){0};
+    add_modules(inventory, &inventory->examined, program, request);
+    blind_spots_examine_process(inventory, program);
+}
+
+static bool needs_entry_hooks(const struct inventory *inventory, size_t allocator)
+{
+    bool needs = false;
+    for (size_t i = 0; i < inventory->functions.count; i++) {
+        const struct entry_function *function = &inventory->functions.items[i];
+        if (function->allocator == allocator && function->has_slots)
+            return false;
+        needs |= function->allocator == allocator;
+    }
+    return needs;
+}
+
+/* Takes the text. A plugin may be loaded again and again. */
+static bool add_new_note(struct inventory *inventory, char *text)
+{
+    bool is_new = text && !inventory->is_note_full && !(inventory->note && strstr(inventory->note, text));
+    if (is_new)
+        inventory_add_note(inventory, text);
+    else
+        free(text);
+    return is_new;
+}
+
+bool inventory_note_late_modules(struct inventory *inventory, const struct program *program,
+                                 const struct inventory_request *request)
+{
+    struct inventory late = {0};
+    add_modules(&late, &inventory->examined, program, request);
+    bool has_grown = false;
+    for (size_t i = 0; i < late.allocators.count; i++)
+        if (needs_entry_hooks(&late, i))
+            has_grown |=
+                add_new_note(inventory, xasprintf("%s was loaded after the recording began, so calls to what it holds "
+                                                  "(%s) are not seen; attach again once it is loaded",
+                                                  late.allocators.items[i].path, late.allocators.items[i].name));
+    has_grown |= add_new_note(inventory, late.note);
+    late.note = NULL;
+    inventory_deinit(&late);
+    return has_grown;
 }
 
 void inventory_deinit(struct inventory *inventory)
@@ -99,4 +150,5 @@ void inventory_deinit(struct inventory *inventory)
     free(inventory->unseen);
     free(inventory->note);
     free(inventory->misnamed);
+    index_deinit(&inventory->examined);
 }

@@ -1,6 +1,7 @@
 /* The allocators and pools that a process holds, and the functions whose entries are to be hooked. */
 #pragma once
 
+#include "attach/base/index.h"
 #include "attach/process/program.h"
 #include "track/base/functions.h"
 
@@ -42,6 +43,8 @@ struct inventory {
     uint64_t libc_allocator_start, libc_allocator_end;
     /* Something calls sbrk() that may not turn to mmap when that fails, as the known allocators do. */
     bool needs_break;
+    bool has_other_allocator; /* Than the C library's, and pools do not count. */
+    struct index examined;    /* The modules, by path and address. */
 
     /* Texts for people, each of which may be NULL. */
     char *unseen;        /* Allocations that no hook can see. */
@@ -54,6 +57,10 @@ struct inventory {
 void inventory_init(struct inventory *inventory, const struct program *program,
                     const struct inventory_request *request);
 void inventory_deinit(struct inventory *inventory);
+
+/* Adds to the note what the modules hold that were not there before, and returns whether there is any such thing. */
+bool inventory_note_late_modules(struct inventory *inventory, const struct program *program,
+                                 const struct inventory_request *request);
 
 /* For the files that fill it in. The first three take the text, and the last ignores a second name of a function. */
 void inventory_keep_first(char **place, char *text);

@@ -116,6 +116,7 @@ static void collect_candidates(struct search *search)
         search->has_default_rust_allocator |= strcmp(candidate.name, "__rdl_alloc") == 0;
         if (!candidate.symbol.is_defined) {
             search->contents->imports_malloc |= strcmp(candidate.name, "malloc") == 0;
+            search->contents->imports_madvise |= strcmp(candidate.name, "madvise") == 0;
             search->needs_break |= strcmp(candidate.name, "sbrk") == 0 || strcmp(candidate.name, "brk") == 0;
             continue;
         }
@@ -267,6 +268,30 @@ static bool exports_allocator(const struct mapped_object *object)
     return false;
 }
 
+/* A library may hold several, and choose among them as it runs. `first` is the first that it has. */
+static char *name_allocators(const struct module_contents *contents, const struct allocator_kind *first)
+{
+    char *names = xstrdup(first == &allocator_kinds[ALLOCATOR_MALLOC] ? "a replacement of malloc" : first->name);
+    for (size_t i = (size_t)(first - allocator_kinds) + 1; i < ALLOCATOR_MALLOC; i++) {
+        if (contents->has[i] && allocator_kinds[i].is_hooked) {
+            char *more = xasprintf("%s and %s", names, allocator_kinds[i].name);
+            free(names);
+            names = more;
+        }
+    }
+    return names;
+}
+
+static void add_inlined_copies(struct search *search, const struct allocator_kind *kind, struct entry_function model)
+{
+    struct inlining inlining;
+    inlining_init(&inlining, search->symbols, kind);
+    if (kind == &allocator_kinds[ALLOCATOR_JEMALLOC] && inlining_has_unhooked_caller(&inlining, search->inventory))
+        add_group(search, GROUP_INLINED, model);
+    inlining_report(&inlining, search->inventory);
+    inlining_deinit(&inlining);
+}
+
 static void add_known_allocator(struct search *search, const struct allocator_kind *kind)
 {
     const struct program_module *module = search->symbols->module;
@@ -275,22 +300,16 @@ static void add_known_allocator(struct search *search, const struct allocator_ki
     struct entry_function model = {
         .flags =
             (uint8_t)((is_alone ? 0 : ENTRY_ENCLOSES | ENTRY_SHARES_MODULE) | (is_unknown ? ENTRY_KEEPS_REGISTERS : 0)),
-        .allocator =
-            add_allocator(search, kind == &allocator_kinds[ALLOCATOR_MALLOC] ? "a replacement of malloc" : kind->name),
+        .allocator = inventory_add_allocator(search->inventory, name_allocators(search->contents, kind), module->path),
         .has_slots = module != search->program->executable && exports_allocator(&module->object),
         .is_unknown = is_unknown,
     };
     add_group(search, GROUP_STANDARD, model);
-    search->contents->is_hooked = true;
+    search->contents->is_hooked = search->inventory->has_other_allocator = true;
     search->needs_break &= is_unknown;
-    if (is_alone || !kind->slow_paths)
-        return;
-    struct inlining inlining;
-    inlining_init(&inlining, search->symbols, kind);
-    if (kind == &allocator_kinds[ALLOCATOR_JEMALLOC] && inlining_has_unhooked_caller(&inlining, search->inventory))
-        add_group(search, GROUP_INLINED, model);
-    inlining_report(&inlining, search->inventory);
-    inlining_deinit(&inlining);
+    for (size_t i = 0; i < ALLOCATOR_COUNT && !is_alone; i++)
+        if (search->contents->has[i] && allocator_kinds[i].slow_paths)
+            add_inlined_copies(search, &allocator_kinds[i], model);
 }
 
 /* It has no known slow path by which inlined copies could be found. */

@@ -9,7 +9,7 @@
 struct module_contents {
     bool has[ALLOCATOR_COUNT];
     bool is_hooked; /* Those that can be, are. */
-    bool imports_malloc;
+    bool imports_malloc, imports_madvise;
 };
 
 /* Numbers the names of `hooked_functions` by their rows. */

@@ -133,6 +133,30 @@ def test_a_librarys_private_allocator(spawn, flags):
     assert sizes(record_calls(start(spawn, entry_target("prefixed.c", "-DHOST", library)))) == PREFIXED_CALLS
 
 
+def test_a_private_allocators_rounding_is_not_taken_for_glibcs(spawn):
+    with recording(process := start(spawn, entry_target("prefixed.c", *prefixed_jemalloc("je_")))):
+        work(process)
+    assert "\n#F " not in Path(TRACE).read_text()
+
+
+@pytest.mark.parametrize("flags, note", [([], "after the recording began, so calls to what it holds (jemalloc)"),
+                                         (["-s"], "holds a jemalloc of its own")], ids=["named", "stripped"])
+def test_a_private_allocator_that_is_not_hooked_is_named(spawn, flags, note):
+    plugin = entry_target("prefixed.c", "-DLIBRARY", "-shared", "-fPIC", "-Wl,--exclude-libs,ALL", *flags,
+                          *prefixed_jemalloc("db_"))
+    # jemalloc's thread-local variables need more room than the loader keeps for plugins.
+    process = start(spawn, target("host.c"), "deep", plugin,
+                    env={"GLIBC_TUNABLES": "glibc.rtld.optional_static_tls=65536"})
+    for is_loaded in False, True:
+        with recording(process):
+            work(process)
+        report = report_json(TRACE)
+        is_hooked = is_loaded and not flags
+        assert [note in text and str(plugin) in text for text in report["warnings"] if "jemalloc" in text] == [
+            True] * (not is_hooked)
+        assert sum_at(report, "use_own_allocator", "allocations") == (4 if is_hooked else 1,)
+
+
 def test_a_stripped_allocator_is_found_in_the_debug_file_or_rules_out_a_pass(spawn):
     shutil.copy(entry_target("prefixed.c", *prefixed_jemalloc("je_")), "program")
     build_id = re.search(r"Build ID: (\w+)", run("readelf", "-n", "program").stdout)[1]

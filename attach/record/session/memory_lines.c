@@ -124,6 +124,6 @@ void memory_lines_write_edge(struct memory_lines *lines)
     write_children(lines, true);
     write_shared_memory(lines);
     lines->edge_start = clock_now();
-    if (free_lists_measure(lines->free_lists, is_quiet, lines, &bytes))
+    if (!lines->has_other_allocator && free_lists_measure(lines->free_lists, is_quiet, lines, &bytes))
         write_reading(lines, TAG_FREE_MEMORY, READING_FREE_MEMORY, bytes);
 }

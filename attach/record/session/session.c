@@ -6,6 +6,7 @@
 #include "attach/record/common/channel_file.h"
 #include "attach/record/common/messages.h"
 #include "attach/record/session/connection.h"
+#include "attach/record/session/late_modules.h"
 
 #include <errno.h>
 #include <semaphore.h>
@@ -93,17 +94,30 @@ static struct ending observe_ending(struct session *session, struct ending other
                            NULL};
 }
 
+/* A later note takes the place of an earlier one. */
+static void write_note(struct live_trace *trace, const char *note)
+{
+    if (note)
+        live_trace_warn(trace, WARNING_NOTE, note);
+}
+
 static struct ending trace_until_end(struct session *session, struct live_trace *trace)
 {
     struct ending ending = {0};
+    const _Atomic uint32_t *module_count = &session->connection.channel->modules_read;
+    struct late_modules late = {&session->connection.coverage, &session->context->options->hooks,
+                                .examined_count = *module_count};
     for (uint64_t next_check = 0; ending.reason == END_STILL_RECORDING;) {
         ending = live_trace_step(trace);
         if (ending.reason == END_STILL_RECORDING && (clock_now() >= next_check || session->is_stopping)) {
             next_check = clock_now() + CHECK_INTERVAL;
             ending = observe_ending(session, serve_requests(session, trace));
+            write_note(trace, late_modules_poll(&late, *module_count));
         }
     }
-    return live_trace_stop(trace, ending);
+    ending = live_trace_stop(trace, ending);
+    write_note(trace, late_modules_finish(&late, *module_count));
+    return ending;
 }
 
 static void restore_process(struct session *session)
@@ -141,6 +155,8 @@ static void record(struct session *session)
 {
     struct session_setup *setup = &session->setup;
     const struct session_context *context = session->context;
+    const struct inventory *inventory = &session->connection.coverage.inventory;
+    session->memory_lines.has_other_allocator = inventory->has_other_allocator;
     struct live_trace *trace = live_trace_begin(&(struct live_trace_setup){
         .options = context->options,
         .process = &setup->process,
@@ -156,11 +172,9 @@ static void record(struct session *session)
         .earlier_mark_count = setup->earlier_mark_count,
         .memory_lines = &session->memory_lines,
     });
-    const struct inventory *inventory = &session->connection.coverage.inventory;
     if (inventory->unseen)
         live_trace_warn(trace, WARNING_ALLOCATOR, inventory->unseen);
-    if (inventory->note)
-        live_trace_warn(trace, WARNING_NOTE, inventory->note);
+    write_note(trace, inventory->note);
     bool has_warned_of_children = warn_of_children(session, trace);
     fflush(session->remarks);
     session->warnings = xstrdup(session->outcome.remarks);

@@ -22,7 +22,12 @@ FRAME void use_own_allocator(void)
 }
 #endif
 
-#ifndef LIBRARY
+#ifdef LIBRARY
+void plugin_run(void)
+{
+    use_own_allocator();
+}
+#else
 int main(void)
 {
     return serve(use_own_allocator);
