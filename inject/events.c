@@ -74,7 +74,7 @@ ALWAYS_INLINE bool is_enclosed(uintptr_t ip, uintptr_t sp, uintptr_t fp)
 /* It is no event of the trace, but tells the recorder which of a pool's pieces go when it is freed. */
 __attribute__((noinline)) static uintptr_t send_slab(uintptr_t block, size_t size, enum call call)
 {
-    struct thread_state *thread = session.settings.has_named_pools && call != CALL_POOL ? thread_enter() : NULL;
+    struct thread_state *thread = session.settings.follows_slabs && call != CALL_POOL ? thread_enter() : NULL;
     if (!thread)
         return block;
     uint64_t *out = event_reserve(thread, 2);
@@ -91,7 +91,7 @@ __attribute__((noinline)) static uintptr_t send_slab(uintptr_t block, size_t siz
 uintptr_t event_allocate(uintptr_t block, size_t size, enum call call, uintptr_t ip, uintptr_t sp, uintptr_t fp)
 {
     if (is_enclosed(ip, sp, fp))
-        return send_slab(block, size, call);
+        return send_slab(block, size ? size : 1, call);
     struct thread_state *thread = thread_enter();
     if (UNLIKELY(!thread))
         return block;
@@ -134,7 +134,11 @@ void event_allocate_sample(uintptr_t block, size_t size, enum call call, uintptr
 
 bool event_begin_release(uintptr_t address, size_t length, enum call call)
 {
-    struct thread_state *thread = enclosure_has_block(address) ? NULL : thread_enter();
+    if (enclosure_has_block(address))
+        return false;
+    if (UNLIKELY(current_enclosure) && !length)
+        send_slab(address, 0, call);
+    struct thread_state *thread = thread_enter();
     if (UNLIKELY(!thread))
         return false;
     /* With room for the outcome too, so that it cannot be dropped alone. */

@@ -169,6 +169,8 @@ static const char *advise_on_unexplained(const struct result *result)
     for (size_t i = 0; i < result->recordings.count; i++)
         if (result->recordings.items[i].facts.warnings[WARNING_ALLOCATOR])
             return "it may lie in the part of the heap that was not seen";
+    if (result->has_doubtful_growth)
+        return "stacks that a filter or a suppression hides may hold it, but some of their frees were missed";
     uint32_t unused;
     if (index_find(&result->catalog->string_index, key_of_text("_PyEval_EvalFrameDefault"), &unused))
         return "Python keeps its small objects apart unless it is started with PYTHONMALLOC=malloc; if it was, record "

@@ -301,6 +301,7 @@ bool result_add(struct result *result, struct analysis *analysis, const char *pa
     int64_t doubtful_bytes = add_stacks(result, analysis);
     struct memory_account account = accounting_result(&analysis->accounting, doubtful_bytes);
     memory_account_add(&result->memory, &account);
+    result->has_doubtful_growth |= doubtful_bytes > account.unexplained / 2;
     result->min_age_ms = analysis->options.min_age_ms;
     result->is_mappings = analysis->options.mappings;
     result->has_lifetimes &= analysis->has_ages || analysis->tallies.count == 0;

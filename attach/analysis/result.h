@@ -73,6 +73,7 @@ struct result {
     struct figures totals;
     int64_t recorded_growth;      /* Before suppressions. */
     struct memory_account memory; /* Of the traces that have readings. */
+    bool has_doubtful_growth;     /* Most of the unexplained may be in hidden stacks with missed frees. */
     uint64_t min_age_ms;
     ARRAY(struct stack_entry) stacks;
     ARRAY(struct thread_entry) threads;

@@ -48,3 +48,16 @@ void text_print(FILE *stream, const char *text)
     fputs(printable, stream);
     free(printable);
 }
+
+void note_append(char **note, const char *clause)
+{
+    enum { ROOM_FOR_MORE = 1000 };
+    static const char ending[] = ". There are more such gaps";
+    char *earlier = *note;
+    if (earlier && strlen(earlier) >= ROOM_FOR_MORE && strstr(earlier, ending))
+        return;
+    *note = !earlier                           ? xstrdup(clause)
+            : strlen(earlier) >= ROOM_FOR_MORE ? xasprintf("%s%s", earlier, ending)
+                                               : xasprintf("%s. Also, %s", earlier, clause);
+    free(earlier);
+}

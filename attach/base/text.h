@@ -11,3 +11,6 @@ char *text_printable(const char *text);
 
 /* Like text_printable, but escapes only invalid bytes: for formats such as JSON that quote the rest themselves. */
 char *text_valid_utf8(const char *text);
+
+/* Adds a clause to a note, which may be NULL. Once that is too long for more, it ends by saying so. */
+void note_append(char **note, const char *clause);

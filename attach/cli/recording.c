@@ -71,7 +71,7 @@ bool recording_options_from(const struct arguments *arguments, struct recording_
                      .children = arguments->children,
                      .drop_when_full = strcmp(arguments->on_full, "drop") == 0,
                      .time_every_event = arguments->raw,
-                     .has_named_pools = arguments->hook_allocs.count > 0},
+                     .follows_slabs = arguments->hook_allocs.count && !arguments->sample},
         .max_size = arguments->max_size,
         .max_memory = arguments->max_memory,
         .snapshot_interval = arguments->every,

@@ -9,13 +9,19 @@
 
 enum { LONGEST_FORWARDING = 4 };
 
+static void remember_modules(struct coverage *coverage, const struct program *program)
+{
+    coverage->first_loaded = program_first_loaded(program);
+    coverage->modules_hash = program_hash_loaded(program, false);
+}
+
 void coverage_init(struct coverage *coverage, const struct process *process, const struct inventory_request *request)
 {
     *coverage = (struct coverage){.process = process};
     struct program program;
     struct error ignored;
     bool is_open = program_init(&program, process, &ignored);
-    coverage->modules_hash = program_hash_loaded(&program, false);
+    remember_modules(coverage, &program);
     if (is_open && program.libc) {
         coverage->patch_list = patches_find_list(&program);
         inventory_init(&coverage->inventory, &program, request);
@@ -32,24 +38,21 @@ void coverage_deinit(struct coverage *coverage)
 
 bool coverage_is_outdated(const struct coverage *coverage)
 {
-    struct program program;
-    struct error ignored;
-    bool is_outdated = program_init(&program, coverage->process, &ignored) &&
-                       program_hash_loaded(&program, true) != coverage->modules_hash;
-    program_deinit(&program);
-    return is_outdated;
+    return process_state(coverage->process) == PROCESS_RUNNING &&
+           (!coverage->first_loaded ||
+            process_hash_loaded(coverage->process, coverage->first_loaded) != coverage->modules_hash);
 }
 
-bool coverage_note_late_modules(struct coverage *coverage, const struct inventory_request *request)
+void coverage_note_late_modules(struct coverage *coverage, const struct inventory_request *request, char **note)
 {
     struct program program;
     struct error ignored;
+    bool is_open = program_init(&program, coverage->process, &ignored);
+    remember_modules(coverage, &program);
     /* After an exec, these are the modules of another program. */
-    bool has_grown = program_init(&program, coverage->process, &ignored) && program.libc &&
-                     process_state(coverage->process) == PROCESS_RUNNING &&
-                     inventory_note_late_modules(&coverage->inventory, &program, request);
+    if (is_open && program.libc && process_state(coverage->process) == PROCESS_RUNNING)
+        inventory_note_late_modules(&coverage->inventory, &program, request, note);
     program_deinit(&program);
-    return has_grown;
 }
 
 typedef bool entry_test(const void *context, uint64_t definition);

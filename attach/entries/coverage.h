@@ -8,18 +8,18 @@ struct coverage {
     const struct process *process;
     struct inventory inventory;
     planned_entry_list entries;
-    uint64_t modules_hash; /* See program_hash_loaded(). */
-    uint64_t patch_list;   /* Or 0 while the library is not loaded. */
+    uint64_t first_loaded, modules_hash; /* See program_hash_loaded(). */
+    uint64_t patch_list;                 /* Or 0 while the library is not loaded. */
 };
 
 void coverage_init(struct coverage *coverage, const struct process *process, const struct inventory_request *request);
 void coverage_deinit(struct coverage *coverage);
 
-/* Whether the process has loaded or unloaded a module since. */
+/* Whether the process may have loaded or unloaded a module since. */
 bool coverage_is_outdated(const struct coverage *coverage);
 
-/* See inventory_note_late_modules(). */
-bool coverage_note_late_modules(struct coverage *coverage, const struct inventory_request *request);
+/* See inventory_note_late_modules(). The coverage is then no longer outdated. */
+void coverage_note_late_modules(struct coverage *coverage, const struct inventory_request *request, char **note);
 
 /* Where the function's calls will be seen: at its own entry, at that of one which it calls, or with NULL at none. */
 const struct entry_function *coverage_find_planned_entry(const struct coverage *coverage,

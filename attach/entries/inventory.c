@@ -1,5 +1,6 @@
 #include "attach/entries/inventory.h"
 
+#include "attach/base/text.h"
 #include "attach/entries/blind_spots.h"
 #include "attach/entries/module_allocator.h"
 #include "attach/entries/named_functions.h"
@@ -16,15 +17,8 @@ void inventory_keep_first(char **place, char *text)
 
 void inventory_add_note(struct inventory *inventory, char *text)
 {
-    enum { ROOM_FOR_MORE = 500 };
-    char *earlier = inventory->note;
-    if (earlier && !inventory->is_note_full) {
-        inventory->is_note_full = strlen(earlier) >= ROOM_FOR_MORE;
-        inventory->note = inventory->is_note_full ? xasprintf("%s. There are more such gaps", earlier)
-                                                  : xasprintf("%s. Also, %s", earlier, text);
-        free(earlier);
-    }
-    inventory_keep_first(&inventory->note, text);
+    note_append(&inventory->note, text);
+    free(text);
 }
 
 size_t inventory_add_allocator(struct inventory *inventory, char *name, const char *path)
@@ -108,33 +102,29 @@ static bool needs_entry_hooks(const struct inventory *inventory, size_t allocato
     return needs;
 }
 
-/* Takes the text. A plugin may be loaded again and again. */
-static bool add_new_note(struct inventory *inventory, char *text)
+/* A plugin may be loaded again and again. */
+static void append_if_new(struct inventory *inventory, char **note, const char *text)
 {
-    bool is_new = text && !inventory->is_note_full && !(inventory->note && strstr(inventory->note, text));
-    if (is_new)
-        inventory_add_note(inventory, text);
-    else
-        free(text);
-    return is_new;
+    uint32_t unused;
+    if (text && index_add(&inventory->examined, key_of_text(text), &unused))
+        note_append(note, text);
 }
 
-bool inventory_note_late_modules(struct inventory *inventory, const struct program *program,
-                                 const struct inventory_request *request)
+void inventory_note_late_modules(struct inventory *inventory, const struct program *program,
+                                 const struct inventory_request *request, char **note)
 {
     struct inventory late = {0};
     add_modules(&late, &inventory->examined, program, request);
-    bool has_grown = false;
-    for (size_t i = 0; i < late.allocators.count; i++)
+    for (size_t i = 0; i < late.allocators.count; i++) {
+        char *text = xasprintf("%s was loaded after the recording began, so calls to what it holds (%s) are not seen; "
+                               "attach again once it is loaded",
+                               late.allocators.items[i].path, late.allocators.items[i].name);
         if (needs_entry_hooks(&late, i))
-            has_grown |=
-                add_new_note(inventory, xasprintf("%s was loaded after the recording began, so calls to what it holds "
-                                                  "(%s) are not seen; attach again once it is loaded",
-                                                  late.allocators.items[i].path, late.allocators.items[i].name));
-    has_grown |= add_new_note(inventory, late.note);
-    late.note = NULL;
+            append_if_new(inventory, note, text);
+        free(text);
+    }
+    append_if_new(inventory, note, late.note);
     inventory_deinit(&late);
-    return has_grown;
 }
 
 void inventory_deinit(struct inventory *inventory)

@@ -44,23 +44,22 @@ struct inventory {
     /* Something calls sbrk() that may not turn to mmap when that fails, as the known allocators do. */
     bool needs_break;
     bool has_other_allocator; /* Than the C library's, and pools do not count. */
-    struct index examined;    /* The modules, by path and address. */
+    struct index examined;    /* The modules, by path and address, and the notes on late ones. */
 
     /* Texts for people, each of which may be NULL. */
     char *unseen;        /* Allocations that no hook can see. */
     char *note;          /* What may go unseen, but hides no growth. */
     char *misnamed;      /* Why a function that the user has named cannot be hooked. */
     const char *missing; /* The first of those that no module has. */
-    bool is_note_full;
 };
 
 void inventory_init(struct inventory *inventory, const struct program *program,
                     const struct inventory_request *request);
 void inventory_deinit(struct inventory *inventory);
 
-/* Adds to the note what the modules hold that were not there before, and returns whether there is any such thing. */
-bool inventory_note_late_modules(struct inventory *inventory, const struct program *program,
-                                 const struct inventory_request *request);
+/* Adds to `note`, which may be NULL, what the modules hold that were not there before. */
+void inventory_note_late_modules(struct inventory *inventory, const struct program *program,
+                                 const struct inventory_request *request, char **note);
 
 /* For the files that fill it in. The first three take the text, and the last ignores a second name of a function. */
 void inventory_keep_first(char **place, char *text);

@@ -315,6 +315,7 @@ static void add_known_allocator(struct search *search, const struct allocator_ki
 /* It has no known slow path by which inlined copies could be found. */
 static void add_rust_allocator(struct search *search)
 {
+    search->inventory->has_other_allocator = true;
     add_group(search, GROUP_RUST,
               (struct entry_function){.flags = ENTRY_ENCLOSES,
                                       .allocator = add_allocator(search, "a global allocator of Rust"),

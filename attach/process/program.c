@@ -191,22 +191,43 @@ const struct program_module *program_find(const struct program *program, uint64_
                    compare_address);
 }
 
+uint64_t program_first_loaded(const struct program *program)
+{
+    return program->loader ? libc_find_first_entry(&program->loader->object) : 0;
+}
+
+static void list_from(const struct process *process, uint64_t first, loader_list *list)
+{
+    struct loader_entry entry = {.next = first};
+    _Static_assert(offsetof(struct link_map, l_next) == offsetof(struct loader_entry, next), "same layout");
+    while (list->count < MOST_LOADED_OBJECTS && process_read(process, entry.next, &entry, sizeof entry))
+        ARRAY_PUSH(list, entry);
+}
+
 void program_list_loaded(const struct program *program, loader_list *list)
 {
-    struct loader_entry entry = {.next = program->loader ? libc_find_first_entry(&program->loader->object) : 0};
-    _Static_assert(offsetof(struct link_map, l_next) == offsetof(struct loader_entry, next), "same layout");
-    while (list->count < MOST_LOADED_OBJECTS && process_read(program->process, entry.next, &entry, sizeof entry))
-        ARRAY_PUSH(list, entry);
+    list_from(program->process, program_first_loaded(program), list);
+}
+
+/* Without `maps`, of all entries. */
+static uint64_t hash_list(const struct process *process, uint64_t first, const struct maps *maps)
+{
+    loader_list list = {0};
+    list_from(process, first, &list);
+    uint64_t hash = 1;
+    for (size_t i = 0; i < list.count; i++)
+        if (!maps || maps_find(maps, list.items[i].dynamic))
+            hash = hash_combine(hash, list.items[i].dynamic);
+    free(list.items);
+    return hash;
 }
 
 uint64_t program_hash_loaded(const struct program *program, bool is_current)
 {
-    loader_list list = {0};
-    program_list_loaded(program, &list);
-    uint64_t hash = 1;
-    for (size_t i = 0; i < list.count; i++)
-        if (is_current || maps_find(&program->maps, list.items[i].dynamic))
-            hash = hash_combine(hash, list.items[i].dynamic);
-    free(list.items);
-    return hash;
+    return hash_list(program->process, program_first_loaded(program), is_current ? NULL : &program->maps);
+}
+
+uint64_t process_hash_loaded(const struct process *process, uint64_t first)
+{
+    return hash_list(process, first, NULL);
 }

@@ -51,5 +51,9 @@ void program_list_loaded(const struct program *program, loader_list *list);
 /* Changes with that list. Without `is_current`, it leaves out objects that came after the maps were read. */
 uint64_t program_hash_loaded(const struct program *program, bool is_current);
 
+/* The address of the loader's first entry or 0, and the current hash from that alone. */
+uint64_t program_first_loaded(const struct program *program);
+uint64_t process_hash_loaded(const struct process *process, uint64_t first);
+
 /* The release of glibc as in 2.36, where the result is 36. */
 unsigned program_glibc_minor(const struct program *program);

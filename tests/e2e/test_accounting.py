@@ -114,7 +114,7 @@ def test_a_hidden_stack_explains_growth_only_if_its_frees_were_all_seen(hiding, 
     recording.allocate("other", 64)
     recording.line(f"#R {9 * MIB:x}")
     recording.tick()
-    gate([recording.save()], "--max-growth", "1M", *hiding, status=status)
+    assert ("a suppression hides" in gate([recording.save()], "--max-growth", "1M", *hiding, status=status)) == is_unsure
 
 
 def test_a_recorded_leak_fails_and_leaves_nothing_unexplained(record):

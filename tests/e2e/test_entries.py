@@ -9,7 +9,7 @@ import pytest
 
 from borrowing import IS_ROOT, cycle, cycle_until_killed, wait_until_asleep
 from entries import ARCHIVES, FIXED, PIE, changed_code, debug, entry_target, pad_pages, without_write_execute
-from harness import COMMAND, ROOT, heapattach, report_json, run
+from harness import COMMAND, ROOT, heapattach, report_json, run, wait_until
 from hooking import ALLOCATORS, TRACE, raw_events, record, record_calls, recording, start, sum_at, target, work
 from recording import paths
 
@@ -139,14 +139,25 @@ def test_a_private_allocators_rounding_is_not_taken_for_glibcs(spawn):
     assert "\n#F " not in Path(TRACE).read_text()
 
 
-@pytest.mark.parametrize("flags, note", [([], "after the recording began, so calls to what it holds (jemalloc)"),
-                                         (["-s"], "holds a jemalloc of its own")], ids=["named", "stripped"])
-def test_a_private_allocator_that_is_not_hooked_is_named(spawn, flags, note):
+def start_host_of_private_jemalloc(spawn, mode, *flags):
     plugin = entry_target("prefixed.c", "-DLIBRARY", "-shared", "-fPIC", "-Wl,--exclude-libs,ALL", *flags,
                           *prefixed_jemalloc("db_"))
     # jemalloc's thread-local variables need more room than the loader keeps for plugins.
-    process = start(spawn, target("host.c"), "deep", plugin,
-                    env={"GLIBC_TUNABLES": "glibc.rtld.optional_static_tls=65536"})
+    room = {"GLIBC_TUNABLES": "glibc.rtld.optional_static_tls=65536"}
+    return plugin, start(spawn, target("host.c"), mode, plugin, env=room)
+
+
+def test_a_late_module_is_named_while_recording_though_no_hook_meets_it(spawn):
+    plugin, process = start_host_of_private_jemalloc(spawn, "load_only")
+    with recording(process):
+        work(process)
+        wait_until(lambda: f"{plugin} was loaded after" in Path(TRACE).read_text())
+
+
+@pytest.mark.parametrize("flags, note", [([], "after the recording began, so calls to what it holds (jemalloc)"),
+                                         (["-s"], "holds a jemalloc of its own")], ids=["named", "stripped"])
+def test_a_private_allocator_that_is_not_hooked_is_named(spawn, flags, note):
+    plugin, process = start_host_of_private_jemalloc(spawn, "deep", *flags)
     for is_loaded in False, True:
         with recording(process):
             work(process)

@@ -35,16 +35,26 @@ def test_a_named_pools_leak_is_blamed_on_its_maker_alone(spawn, compiler, flags)
 
 @pytest.mark.parametrize("options", [[], ["--raw"], ["--summary"]], ids=str)
 def test_a_pool_that_is_destroyed_whole_frees_its_pieces(spawn, options):
-    report = record(start_pool(spawn, "destroyed"), *POOL, *options)
+    with recording(process := start_pool(spawn, "destroyed"), *POOL, *options):
+        work(process)
+    report = report_json(TRACE)
+    (note,) = report["warnings"]
+    assert "(600) were freed along with their slabs" in note
     assert sum_at(report, "destroyed()", "allocations", "leaked_bytes") == (5 * 151, 6400 + 150 * 30)
     assert "older than the recording" not in heapattach("report", TRACE).stdout
+
+
+def test_a_resized_slab_keeps_its_pieces_only_if_the_pool_resizes_it(spawn):
+    with recording(process := start_pool(spawn, "resized"), "--hook-alloc=wrap_malloc", "--hook-alloc=grow_and_take"):
+        work(process)
+    assert leaks(report_json(TRACE)) == {"resized()": 170}
 
 
 def test_an_argument_that_is_no_size_rules_out_a_verdict(spawn):
     process = start_pool(spawn, "leak")
     with recording(process, "--hook-alloc", "shop::Pool::take"):
         work(process)
-    assert "is no size" in heapattach("check", "--max-leaked", "1G", TRACE, status=4).stdout
+    assert "no size" in heapattach("check", "--max-leaked", "1G", TRACE, status=4).stdout
     assert not report_json(TRACE)["stacks"]
 
 

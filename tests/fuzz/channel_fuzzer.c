@@ -80,7 +80,7 @@ static const struct located_module *no_module(void *context, uint64_t address)
     return NULL;
 }
 
-static void record(char *script, enum trace_kind kind, uint64_t sample_interval, bool has_named_pools, int fd)
+static void record(char *script, enum trace_kind kind, uint64_t sample_interval, bool follows_slabs, int fd)
 {
     int file = memfd_create("channel", 0);
     if (ftruncate(file, CHANNEL_FILE_SIZE) != 0)
@@ -90,7 +90,7 @@ static void record(char *script, enum trace_kind kind, uint64_t sample_interval,
     channel->magic = CHANNEL_MAGIC;
     channel->state = CHANNEL_ON;
     channel->alive_flag = 1;
-    channel->settings.has_named_pools = has_named_pools;
+    channel->settings.follows_slabs = follows_slabs;
     struct trace_output *output = trace_output_create(&(struct trace_file){.path = "-", .fd = fd},
                                                       (struct trace_output_limits){UINT64_MAX, 1 << 20});
     struct drain *drain = xcalloc(1, sizeof *drain);

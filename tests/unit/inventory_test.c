@@ -12,7 +12,7 @@ static void a_note_that_leaves_gaps_out_says_so_once(void **state)
         inventory_add_note(&inventory, xasprintf("gap %d", i));
     assert_non_null(strstr(inventory.note, "gap 0. Also, gap 1. Also"));
     assert_string_equal(strstr(inventory.note, "There are more"), "There are more such gaps");
-    assert_in_range(strlen(inventory.note), 500, 600);
+    assert_in_range(strlen(inventory.note), 1000, 1100);
     inventory_deinit(&inventory);
 }
 

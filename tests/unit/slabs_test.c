@@ -42,10 +42,13 @@ static struct event change_block(struct model *model, uint64_t *random)
     uint64_t place = random_next(random) % PLACES;
     struct event *block = &model->blocks[place], event = *block;
     bool is_slab = block->address ? block->type == EVENT_SLAB : random_next(random) % 2;
+    if (block->address && random_next(random) % 4 == 0) {
+        block->size = 0;
+        return (struct event){.address = block->address, .type = EVENT_SLAB};
+    }
     if (block->address) {
         event.type = EVENT_FREE;
-        event.call = random_next(random) % 4 ? CALL_FREE : CALL_REALLOC;
-        bool frees_pieces = event.call == CALL_FREE && (is_slab || block->size >= 256);
+        bool frees_pieces = is_slab || block->size >= 256;
         for (uint64_t offset = block->address - BASE; frees_pieces && offset < block->address - BASE + block->size;
              offset++)
             if (model->is_live[offset])
@@ -54,7 +57,7 @@ static struct event change_block(struct model *model, uint64_t *random)
     } else {
         event = *block =
             (struct event){.address = BASE + place * PLACE_BYTES + random_next(random) % 100,
-                           .size = random_next(random) % (random_next(random) % 2 ? 400 : PLACE_BYTES - 100),
+                           .size = 1 + random_next(random) % (random_next(random) % 2 ? 400 : PLACE_BYTES - 100),
                            .type = is_slab ? EVENT_SLAB : EVENT_ALLOCATE};
     }
     if (!is_slab)

@@ -52,7 +52,7 @@ struct channel_settings {
     bool mappings, children, drop_when_full;
     bool time_every_event;
     bool use_cpu_counter;
-    bool has_named_pools;
+    bool follows_slabs;
 };
 
 /* Where a process that has no recorder yet, a child or a program being run, offers its channel. */
@@ -130,7 +130,7 @@ enum record_type {
     RECORD_THREAD,    /* tid; a name of 16 bytes */
     RECORD_MODULE,    /* byte count; the start of a struct module */
     RECORD_MARK,      /* byte count; the label */
-    RECORD_SLAB,      /* address; size. It was allocated in an enclosure. Only with named pools. */
+    RECORD_SLAB,      /* address; size. Allocated in an enclosure, or with a size of 0 about to be resized in one. */
 };
 
 enum { RECORD_CALL_SHIFT = 4, RECORD_VALUE_SHIFT = 9, STAMP_WORDS = 2, THREAD_NAME_SIZE = 16 };

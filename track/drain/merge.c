@@ -19,7 +19,7 @@ bool merge_init(struct merge *merge, struct channel *channel, struct sink *sink,
 {
     *merge = (struct merge){
         .channel = channel, .chunks = {.channel = channel}, .sink = sink, .listener = listener, .tree = {.sink = sink}};
-    merge->has_named_pools = channel->settings.has_named_pools;
+    merge->follows_slabs = channel->settings.follows_slabs;
     return reserve_streams(merge, 1);
 }
 

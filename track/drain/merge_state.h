@@ -35,7 +35,7 @@ struct merge {
     size_t releasing_count, releasing_capacity;
     struct module *modules;
     size_t module_count, modules_capacity;
-    bool has_named_pools;
+    bool follows_slabs;
     struct slabs slabs;
     struct event batch[MAX_EVENTS_AT_ONCE];
     size_t batch_count;

@@ -2,6 +2,8 @@
 
 #include "track/format/call.h"
 
+#include <sys/param.h>
+
 enum {
     WORD_BYTES = 64,
     REGION_BYTES = 64 << 10,
@@ -33,12 +35,20 @@ static void pass_on(struct slabs *slabs, struct sink *sink, const struct event *
     slabs->batch[slabs->batch_count++] = *event;
 }
 
+static bool is_full(struct slabs *slabs, const struct table *table)
+{
+    slabs->has_overflowed |= table->count == MOST_ENTRIES;
+    return table->count == MOST_ENTRIES;
+}
+
 /* A piece's address has POOL_ADDRESS_BIT, so no key of `pieces` or `regions` is 0. */
 static bool add_piece(struct slabs *slabs, uint64_t address)
 {
     bool is_new_word, is_new_region;
-    if (slabs->pieces.count == MOST_ENTRIES)
+    if (is_full(slabs, &slabs->pieces))
         return true;
+    slabs->lowest = slabs->lowest ? MIN(slabs->lowest, address) : address;
+    slabs->highest = MAX(slabs->highest, address);
     struct table_entry *region = table_insert(&slabs->regions, address / REGION_BYTES, &is_new_region);
     struct table_entry *word = region ? table_insert(&slabs->pieces, address / WORD_BYTES, &is_new_word) : NULL;
     if (!word)
@@ -74,7 +84,8 @@ static void free_pieces(struct slabs *slabs, struct sink *sink, const struct eve
 {
     struct event event = *release;
     event.call = CALL_POOL;
-    for (uint64_t at = release->address | POOL_ADDRESS_BIT, end = at + size; at < end && slabs->regions.count;) {
+    uint64_t start = release->address | POOL_ADDRESS_BIT, end = MIN(start + size, slabs->highest + 1);
+    for (uint64_t at = MAX(start, slabs->lowest); at < end && slabs->regions.count;) {
         if (!table_find(&slabs->regions, at / REGION_BYTES)) {
             at = next_multiple(at, REGION_BYTES);
             continue;
@@ -84,6 +95,7 @@ static void free_pieces(struct slabs *slabs, struct sink *sink, const struct eve
         for (; bits; bits &= bits - 1) {
             event.address = word_end - WORD_BYTES + (uint64_t)__builtin_ctzll(bits);
             pass_on(slabs, sink, &event);
+            slabs->freed_pieces++;
         }
         at = word_end;
     }
@@ -102,19 +114,16 @@ static uint64_t take_size(struct slabs *slabs, uint64_t address)
 static bool add_block(struct slabs *slabs, const struct event *event)
 {
     bool is_slab = event->type == EVENT_SLAB, is_new;
-    take_size(slabs, event->address);
-    if ((!is_slab && event->size < SMALLEST_SLAB_OF_PROGRAM) || slabs->sizes.count == MOST_ENTRIES)
+    uint64_t earlier = take_size(slabs, event->address), size = event->size | (is_slab ? IS_SLAB : 0);
+    /* A pool that resizes a slab keeps the pieces, so the release that follows must free none. */
+    if (is_slab && !event->size)
+        size = earlier & IS_SLAB;
+    if (size < SMALLEST_SLAB_OF_PROGRAM || is_full(slabs, &slabs->sizes))
         return true;
     struct table_entry *entry = table_insert(&slabs->sizes, event->address, &is_new);
     if (entry)
-        entry->value = event->size | (is_slab ? IS_SLAB : 0);
+        entry->value = size;
     return entry;
-}
-
-/* A block that is resized keeps its contents, and so its pieces. */
-static bool is_resizing(enum call call)
-{
-    return call == CALL_REALLOC || call == CALL_REALLOCARRAY || call == CALL_RALLOCX;
 }
 
 /* Returns whether the event is one of the trace. */
@@ -125,8 +134,7 @@ static bool release(struct slabs *slabs, struct sink *sink, const struct event *
         return true;
     }
     uint64_t size = take_size(slabs, event->address);
-    if (!is_resizing(event->call))
-        free_pieces(slabs, sink, event, size & ~IS_SLAB);
+    free_pieces(slabs, sink, event, size & ~IS_SLAB);
     return !(size & IS_SLAB);
 }
 

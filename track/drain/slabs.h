@@ -9,9 +9,12 @@
 
 /* All zeroes is an empty set. */
 struct slabs {
-    struct table sizes;   /* By address: the slabs, and the program's own blocks that are large enough to be one. */
-    struct table pieces;  /* For each 64 bytes, a bit for every live piece that starts there. */
-    struct table regions; /* For each 64 KiB, how many entries of `pieces` it has. */
+    struct table sizes;       /* By address: the slabs, and the program's own blocks that are large enough to be one. */
+    struct table pieces;      /* For each 64 bytes, a bit for every live piece that starts there. */
+    struct table regions;     /* For each 64 KiB, how many entries of `pieces` it has. */
+    uint64_t lowest, highest; /* Of all pieces so far. */
+    uint64_t freed_pieces;    /* Along with a block. */
+    bool has_overflowed;
     struct event batch[MAX_EVENTS_AT_ONCE];
     size_t batch_count;
 };

@@ -12,9 +12,9 @@ enum {
 
 void streams_flush_events(struct merge *merge)
 {
-    if (merge->has_named_pools && !slabs_filter(&merge->slabs, merge->sink, merge->batch, merge->batch_count))
+    if (merge->follows_slabs && !slabs_filter(&merge->slabs, merge->sink, merge->batch, merge->batch_count))
         merge->failure = MERGE_OUT_OF_MEMORY;
-    if (!merge->has_named_pools && merge->batch_count)
+    if (!merge->follows_slabs && merge->batch_count)
         merge->sink->events(merge->sink, merge->batch, merge->batch_count);
     merge->event_count += merge->batch_count;
     merge->batch_count = 0;
@@ -223,7 +223,7 @@ __attribute__((noinline)) static size_t read_rare(struct merge *merge, struct st
         return 2;
     }
     case RECORD_SLAB:
-        if (!merge->has_named_pools || !event.address || event.size >> SIZE_BITS || event.call == CALL_POOL)
+        if (!merge->follows_slabs || !event.address || event.size >> SIZE_BITS || event.call == CALL_POOL)
             break;
         event.type = EVENT_SLAB;
         settle_reused(merge, &event);

@@ -7,6 +7,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+char *message_pieces_went_with_slabs(uint64_t count)
+{
+    return xasprintf("pieces that a pool never got back (%s) were freed along with their slabs, and are not counted as "
+                     "leaked; `report --by peak` shows who held them",
+                     units_count(count).text);
+}
+
 char *message_missed_descendants(size_t count)
 {
     return xasprintf("%s of the descendants and their programs ended too soon or could not be recorded",

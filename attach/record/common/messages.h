@@ -6,12 +6,16 @@
 
 #include <stdio.h>
 
+#define MESSAGE_TOO_MANY_PIECES                                                                                     \
+    "there were too many blocks to follow which lie in which, so the pieces of a pool that was destroyed may look " \
+    "leaked"
 #define MESSAGE_NO_THREAD "the recorder cannot start another thread"
 #define MESSAGE_CHILDREN_NOT_RECORDED "child processes are not recorded without --children"
 #define MESSAGE_MEMORY_LIMIT "the recorder reached its memory limit (--max-memory)"
 #define MESSAGE_ADDRESS_SPACE_LIMIT "the recorder is near its limit on address space (ulimit -v, or -d)"
 
 /* The text of a trace's warning. The caller frees it. */
+char *message_pieces_went_with_slabs(uint64_t count);
 char *message_missed_descendants(size_t count);
 
 /* For --status. */

@@ -5,19 +5,18 @@
 
 #include <pthread.h>
 
-/* The caller fills in the first three, and zeroes the rest. From then on the coverage's inventory is not the caller's.
- */
+/* The caller fills in the first two, and zeroes the rest. It leaves the coverage alone until it has finished. */
 struct late_modules {
     struct coverage *coverage;
     const struct inventory_request *request;
-    uint32_t examined_count;
 
     uint64_t next_look;
     pthread_t thread; /* A large module takes long, and the channel must be read meanwhile. */
-    bool has_thread, has_new_note;
+    bool has_thread;
     atomic_bool is_done;
+    char *note;
 };
 
-/* `module_count` rises whenever the process loads one. Both return the whole note if it has grown, or else NULL. */
-const char *late_modules_poll(struct late_modules *late, uint32_t module_count);
-const char *late_modules_finish(struct late_modules *late, uint32_t module_count);
+/* Both return a note that the caller frees, or NULL. */
+char *late_modules_poll(struct late_modules *late);
+char *late_modules_finish(struct late_modules *late);

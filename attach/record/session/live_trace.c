@@ -1,6 +1,7 @@
 #include "attach/record/session/live_trace.h"
 
 #include "attach/base/remark.h"
+#include "attach/base/text.h"
 #include "attach/record/common/messages.h"
 #include "attach/record/session/locator.h"
 #include "attach/record/session/snapshots.h"
@@ -12,7 +13,7 @@
 
 struct live_trace {
     struct live_trace_setup setup;
-    char *command_line;
+    char *command_line, *note;
     struct locator locator;
     struct trace_output *output;
     struct profile_writer *profile; /* One of these two is NULL. */
@@ -201,10 +202,15 @@ void live_trace_mark(struct live_trace *trace, const char *label, trace_output_t
 
 void live_trace_warn(struct live_trace *trace, enum warning_topic topic, const char *text)
 {
+    message_warning(trace->setup.remarks, topic, text);
+    /* Readers keep only the latest. */
+    if (topic == WARNING_NOTE) {
+        note_append(&trace->note, text);
+        text = trace->note;
+    }
     drain_warn(&trace->drain, topic, text);
     if (trace->snapshots)
         snapshots_note_warning(trace->snapshots, topic, text);
-    message_warning(trace->setup.remarks, topic, text);
 }
 
 struct trace_progress live_trace_progress(const struct live_trace *trace)
@@ -234,6 +240,7 @@ static void destroy(struct live_trace *trace)
     locator_deinit(&trace->locator);
     free(trace->raw);
     free(trace->command_line);
+    free(trace->note);
     free(trace);
 }
 
@@ -265,6 +272,17 @@ static void print_summary(struct live_trace *trace, struct ending ending)
         message_lost_events(remarks, facts.lost_events);
 }
 
+static void note_fate_of_pieces(struct live_trace *trace)
+{
+    const struct slabs *slabs = &trace->drain.merge.slabs;
+    char *text = slabs->freed_pieces ? message_pieces_went_with_slabs(slabs->freed_pieces) : NULL;
+    if (text)
+        live_trace_warn(trace, WARNING_NOTE, text);
+    free(text);
+    if (slabs->has_overflowed)
+        live_trace_warn(trace, WARNING_NOTE, MESSAGE_TOO_MANY_PIECES);
+}
+
 bool live_trace_finish(struct live_trace *trace, struct ending ending)
 {
     struct drain *drain = &trace->drain;
@@ -272,6 +290,7 @@ bool live_trace_finish(struct live_trace *trace, struct ending ending)
     trace_output_begin_trailer(trace->output);
     ending = judge(trace, ending.reason == END_CUT ? ending.cause : NULL, ending);
     pass_on_library_warning(trace);
+    note_fate_of_pieces(trace);
     drain_end(drain, ending.reason, ending.cause);
 
     int write_error = trace_output_finish(trace->output);

@@ -94,29 +94,28 @@ static struct ending observe_ending(struct session *session, struct ending other
                            NULL};
 }
 
-/* A later note takes the place of an earlier one. */
-static void write_note(struct live_trace *trace, const char *note)
+/* Takes the note, which may be NULL. */
+static void write_note(struct live_trace *trace, char *note)
 {
     if (note)
         live_trace_warn(trace, WARNING_NOTE, note);
+    free(note);
 }
 
 static struct ending trace_until_end(struct session *session, struct live_trace *trace)
 {
     struct ending ending = {0};
-    const _Atomic uint32_t *module_count = &session->connection.channel->modules_read;
-    struct late_modules late = {&session->connection.coverage, &session->context->options->hooks,
-                                .examined_count = *module_count};
+    struct late_modules late = {&session->connection.coverage, .request = &session->context->options->hooks};
     for (uint64_t next_check = 0; ending.reason == END_STILL_RECORDING;) {
         ending = live_trace_step(trace);
         if (ending.reason == END_STILL_RECORDING && (clock_now() >= next_check || session->is_stopping)) {
             next_check = clock_now() + CHECK_INTERVAL;
             ending = observe_ending(session, serve_requests(session, trace));
-            write_note(trace, late_modules_poll(&late, *module_count));
+            write_note(trace, late_modules_poll(&late));
         }
     }
     ending = live_trace_stop(trace, ending);
-    write_note(trace, late_modules_finish(&late, *module_count));
+    write_note(trace, late_modules_finish(&late));
     return ending;
 }
 
@@ -174,7 +173,8 @@ static void record(struct session *session)
     });
     if (inventory->unseen)
         live_trace_warn(trace, WARNING_ALLOCATOR, inventory->unseen);
-    write_note(trace, inventory->note);
+    if (inventory->note)
+        live_trace_warn(trace, WARNING_NOTE, inventory->note);
     bool has_warned_of_children = warn_of_children(session, trace);
     fflush(session->remarks);
     session->warnings = xstrdup(session->outcome.remarks);

@@ -72,6 +72,15 @@ POOL void *wrap_malloc(size_t size)
     return malloc(size);
 }
 
+/* Its one slab is resized in place. */
+POOL void *grow_and_take(size_t size)
+{
+    static char *slab;
+    static size_t used;
+    slab = static_cast<char *>(realloc(slab, (used += size) | 0xfff));
+    return slab + used - size;
+}
+
 POOL void wrap_free(void *block, void *other)
 {
     free(block);
@@ -174,11 +183,19 @@ FRAME static void destroyed()
     }
 }
 
+FRAME static void resized()
+{
+    free(KEEP(realloc(KEEP(wrap_malloc(KEEP(15UL))), 100000)));
+    free(KEEP(wrap_malloc(KEEP(0UL))));
+    for (int i = 0; i < 10; i++)
+        KEEP(grow_and_take(KEEP(17UL)));
+}
+
 int main(int argc, char **argv)
 {
-    static const struct mode modes[] = {
-        {"leak", leak},       {"registers", registers}, {"arguments", arguments}, {"fiber", fiber},
-        {"escapes", escapes}, {"wrapper", wrapper},     {"destroyed", destroyed}, {}};
+    static const struct mode modes[] = {{"leak", leak},           {"registers", registers}, {"arguments", arguments},
+                                        {"fiber", fiber},         {"escapes", escapes},     {"wrapper", wrapper},
+                                        {"destroyed", destroyed}, {"resized", resized},     {}};
     REQUIRE(argc == 2);
     return serve(find_mode(modes, argv[1])->run);
 }

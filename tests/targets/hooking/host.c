@@ -27,6 +27,11 @@ static void deep(void)
     run(dlopen(*plugins, RTLD_LAZY | RTLD_DEEPBIND));
 }
 
+static void load_only(void)
+{
+    REQUIRE(dlopen(*plugins, RTLD_LAZY));
+}
+
 static void apart(void)
 {
     static void *plugin;
@@ -42,8 +47,8 @@ static void convert(void)
 
 int main(int argc, char **argv)
 {
-    static const struct mode modes[] = {
-        {"reopen", reopen}, {"deep", deep}, {"apart", apart}, {"convert", convert}, {0}};
+    static const struct mode modes[] = {{"reopen", reopen}, {"deep", deep},       {"load_only", load_only},
+                                        {"apart", apart},   {"convert", convert}, {0}};
     REQUIRE(argc >= 2);
     plugins = argv + 2;
     return serve(find_mode(modes, argv[1])->run);
