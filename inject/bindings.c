@@ -88,6 +88,7 @@ struct binding *binding_for_entry(const struct hooked_function *function, const 
     if (binding) {
         binding->real = patch->flags & ENTRY_ENCLOSES ? enclosure_call : (real_function *)binding->code;
         binding->argument = patch->argument;
+        binding->fixed_size = patch->fixed_size;
     }
     return binding;
 }

@@ -52,7 +52,8 @@ void serve_kept_call(struct kept_call *call)
     const uintptr_t *arguments = call->registers;
     struct registers caller = {call->ip, (uintptr_t)call->stack, call->fp};
     if (binding->argument)
-        hook_for_caller(arguments[binding->argument - 1], 0, 0, 0, 0, &stand_in.binding, caller);
+        hook_for_caller(binding->fixed_size ? binding->fixed_size : arguments[binding->argument - 1], 0, 0, 0, 0,
+                        &stand_in.binding, caller);
     else
         hook_for_caller(arguments[0], arguments[1], arguments[2], arguments[3], arguments[4], &stand_in.binding,
                         caller);

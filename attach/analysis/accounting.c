@@ -38,6 +38,8 @@ void accounting_note_reading(struct accounting *accounting, enum memory_reading 
             accounting->start_shared = bytes;
         accounting->shared = bytes;
         accounting->has_shared = true;
+    } else if (reading == READING_SET_UP_MEMORY) {
+        accounting->set_up_bytes = accounting->is_open ? bytes : 0;
     } else if (reading == READING_FREE_MEMORY) {
         accounting->free_memory = bytes;
         accounting->has_free_memory = accounting->is_glibc = true;
@@ -194,6 +196,7 @@ struct memory_account accounting_result(const struct accounting *accounting, int
     int64_t rise = last.rise, heap = last.pending.heap - MIN(doubtful_bytes, MAX(last.pending.heap, 0));
     bool is_measured = last.has_start_free_memory && last.has_free_memory;
     int64_t kept = is_measured ? last.free_memory - last.start_free_memory : infer_kept(&last);
+    kept += MAX(MIN(last.set_up_bytes, rise - heap - kept), 0);
     /* Free memory that has dwindled was handed out again. Where no recorded block took it, an unseen one did. */
     int64_t unexplained = MAX(rise + MAX(last.shared - last.start_shared, 0) - heap - kept, 0);
     return (struct memory_account){
@@ -203,7 +206,7 @@ struct memory_account accounting_result(const struct accounting *accounting, int
         .kept = MAX(MIN(kept, rise), 0),
         .inferred_kept = is_measured ? 0 : MAX(MIN(kept, rise), 0),
         .unexplained = unexplained,
-        .highest_unexplained = MAX(last.highest_unexplained, unexplained),
+        .highest_unexplained = MAX(last.highest_unexplained - last.set_up_bytes, unexplained),
         .children = last.children_rise,
     };
 }

@@ -36,6 +36,7 @@ struct accounting {
     struct heap_level start_level;
     int64_t start_anonymous, start_shared, start_free_memory;
     bool has_start_free_memory;
+    int64_t set_up_bytes; /* If the allocators set themselves up within the window. */
     int64_t lowest_children, children_rise;
 
     /* Counted from the window's start. `allocator` is the part of `rise` that the allocator is taken to hold. */

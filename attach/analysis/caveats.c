@@ -113,6 +113,12 @@ static void add_recording(caveat_list *caveats, const struct result *result, con
         add(caveats, path, CAVEAT_MISSED_EVENTS,
             xasprintf("part of the heap was not seen: %s",
                       catalog_string(catalog, facts->warnings[WARNING_ALLOCATOR])));
+    const char *inlining = catalog_string(catalog, facts->warnings[WARNING_INLINING]);
+    if (inlining && figures_are_unsure(&result->totals))
+        add(caveats, path, CAVEAT_MISSED_EVENTS,
+            xasprintf("missed frees show that part of the heap was not seen: %s", inlining));
+    else if (inlining)
+        add(caveats, path, CAVEAT_NOTE, xstrdup(inlining));
     if (facts->warnings[WARNING_DESCENDANTS])
         add(caveats, path, CAVEAT_UNFINISHED, xstrdup(catalog_string(catalog, facts->warnings[WARNING_DESCENDANTS])));
     for (enum warning_topic topic = WARNING_CHILDREN; topic < WARNING_TOPIC_COUNT; topic++)
@@ -249,8 +255,9 @@ void caveats_collect(caveat_list *caveats, const struct result *result, bool nam
                       units_duration(result->min_age_ms * MILLISECOND).text));
     if (figures_are_unsure(&result->totals))
         add(caveats, path, CAVEAT_NOTE,
-            xasprintf("%s frees were missed, so stacks marked unsure may leak less than is shown",
-                      units_count((uint64_t)result->totals.of[METRIC_MISSED_FREES]).text));
+            xasprintf("%s %s missed, so stacks marked unsure may leak less than is shown",
+                      units_count((uint64_t)result->totals.of[METRIC_MISSED_FREES]).text,
+                      result->totals.of[METRIC_MISSED_FREES] == 1 ? "free was" : "frees were"));
     if (result->sample_interval)
         add(caveats, path, CAVEAT_NOTE,
             xasprintf("figures are estimates from one sample per %s; errors hold 19 times out of 20",

@@ -127,6 +127,8 @@ static void print_coverage(const struct program *program, const struct coverage 
         print_row("", "%s", coverage->inventory.unseen);
     if (coverage->inventory.note)
         print_row("", "%s", coverage->inventory.note);
+    if (coverage->inventory.may_have_inlined_rust)
+        print_row("", "%s", INLINED_RUST_NOTE);
     pid_array descendants = {0};
     process_list_descendants(program->process, &descendants);
     if (descendants.count)

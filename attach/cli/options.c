@@ -37,7 +37,7 @@ const struct option_spec options[] = {
      "Also record present and future descendants, one trace each"},
     {"mmap", NULL, OPTION_FLAG, FIELD(mmap), WRITERS | COMMAND_DRY_RUN, "Also record mmap, mremap and munmap"},
     {"hook-alloc", "FUNCTION[:N]", OPTION_LIST, FIELD(hook_allocs), RECORDERS | COMMAND_DRY_RUN,
-     "Record a pool's blocks: this function returns one, and its argument N (1) is the size"},
+     "Record a pool's blocks: this function returns one, and its argument N (1) is the size; or give FUNCTION=SIZE"},
     {"hook-free", "FUNCTION[:N]", OPTION_LIST, FIELD(hook_frees), RECORDERS | COMMAND_DRY_RUN,
      "This function gives a pool's block back, which is its argument N (1)"},
     {"raw", NULL, OPTION_FLAG, FIELD(raw), WRITERS, "Write every event with its address, thread, CPU and time"},

@@ -40,6 +40,9 @@ void cpu_prologue_init(struct cpu_prologue *prologue, struct cpu_decoder *decode
                        const struct cpu_function *function, const struct entry_patches *patches);
 void cpu_prologue_deinit(struct cpu_prologue *prologue);
 
+/* What a function always calls or jumps to before it makes any other branch, or 0. */
+uint64_t cpu_find_first_callee(const struct process *process, uint64_t address, uint64_t size);
+
 /*
  * Makes the site a jump whose distance is what its later bytes happen to say, and returns where that lands. With a
  * `shift`, that many bytes come before the jump, so others say it.

@@ -5,11 +5,17 @@
 #include "attach/process/program.h"
 #include "track/base/functions.h"
 
+#define INLINED_RUST_NOTE                                                                                              \
+    "an optimised Rust program may have its own global allocator inlined, and such calls are seen only if they reach " \
+    "malloc; for exact figures, put #[global_allocator] in a crate of its own, and build without link-time "           \
+    "optimisation"
+
 /* A pool's function that the user has named. */
 struct named_function {
     char *name;
     uint8_t argument;
     bool frees;
+    uint32_t fixed_size;
 };
 
 typedef ARRAY(struct named_function) named_function_list;
@@ -25,7 +31,8 @@ struct entry_function {
     char *name;
     uint64_t address, size;
     const struct hooked_function *function;
-    uint8_t argument, flags; /* See struct entry_patch. */
+    uint8_t argument, flags; /* For these three, see struct entry_patch. */
+    uint32_t fixed_size;
     size_t allocator;
     /* Set by the plan: another of these that it only passes its calls on to, so that they are seen there. Or NULL. */
     const struct entry_function *forwards_to;
@@ -44,7 +51,9 @@ struct inventory {
     /* Something calls sbrk() that may not turn to mmap when that fails, as the known allocators do. */
     bool needs_break;
     bool has_other_allocator; /* Than the C library's, and pools do not count. */
-    struct index examined;    /* The modules, by path and address, and the notes on late ones. */
+    bool may_have_inlined_rust;
+    uint64_t set_up_bytes; /* Of the allocators. */
+    struct index examined; /* The modules, by path and address, and the notes on late ones. */
 
     /* Texts for people, each of which may be NULL. */
     char *unseen;        /* Allocations that no hook can see. */

@@ -1,6 +1,7 @@
 #include "attach/entries/module_allocator.h"
 
 #include "attach/entries/blind_spots.h"
+#include "attach/entries/cpu.h"
 #include "attach/entries/inlining.h"
 #include "attach/process/libc.h"
 #include "track/channel/entry_plan.h"
@@ -217,12 +218,12 @@ static size_t add_allocator(const struct search *search, const char *name)
     return inventory_add_allocator(search->inventory, xstrdup(name), search->symbols->module->path);
 }
 
-static bool defines(const struct search *search, const char *name)
+static const struct function_symbol *find_candidate(const struct search *search, const char *name)
 {
     for (size_t i = 0; i < search->candidates.count; i++)
         if (strcmp(search->candidates.items[i].name, name) == 0)
-            return true;
-    return false;
+            return &search->candidates.items[i].symbol;
+    return NULL;
 }
 
 /* Enclosures keep the allocator's own mappings out of the trace. */
@@ -306,25 +307,31 @@ static void add_known_allocator(struct search *search, const struct allocator_ki
     };
     add_group(search, GROUP_STANDARD, model);
     search->contents->is_hooked = search->inventory->has_other_allocator = true;
+    search->inventory->set_up_bytes += kind->set_up_bytes;
     search->needs_break &= is_unknown;
     for (size_t i = 0; i < ALLOCATOR_COUNT && !is_alone; i++)
         if (search->contents->has[i] && allocator_kinds[i].slow_paths)
             add_inlined_copies(search, &allocator_kinds[i], model);
 }
 
+/* Such an allocator is best seen at malloc, which its inlined copies reach too, with the same addresses. */
+static bool rust_frees_each_block_in_libc(const struct search *search)
+{
+    const struct function_symbol *release = find_candidate(search, "__rust_dealloc");
+    uint64_t callee = cpu_find_first_callee(search->program->process, release->address, release->size);
+    return callee && callee == object_find_address(&search->program->libc->object, "free");
+}
+
 /* It has no known slow path by which inlined copies could be found. */
 static void add_rust_allocator(struct search *search)
 {
-    search->inventory->has_other_allocator = true;
+    if (rust_frees_each_block_in_libc(search))
+        return;
+    search->inventory->has_other_allocator = search->inventory->may_have_inlined_rust = true;
     add_group(search, GROUP_RUST,
               (struct entry_function){.flags = ENTRY_ENCLOSES,
                                       .allocator = add_allocator(search, "a global allocator of Rust"),
                                       .is_unknown = true});
-    inventory_add_note(
-        search->inventory,
-        xstrdup("an optimised Rust program may have its own global allocator inlined, and such calls are "
-                "seen only if they reach malloc; for exact figures, put #[global_allocator] in a crate of "
-                "its own, and build without link-time optimisation"));
 }
 
 static bool has_pool_of_slices(const struct search *search)
@@ -356,11 +363,11 @@ void module_allocator_add(struct inventory *inventory, struct module_contents *c
     } else if (kind) {
         if (!is_sanitizer(object) && !(contents->has[ALLOCATOR_MIMALLOC] && is_python_with_mimalloc(object)))
             add_known_allocator(&search, kind);
-    } else if (!search.has_default_rust_allocator && defines(&search, "__rust_alloc") &&
-               defines(&search, "__rust_dealloc")) {
+    } else if (!search.has_default_rust_allocator && find_candidate(&search, "__rust_alloc") &&
+               find_candidate(&search, "__rust_dealloc")) {
         add_rust_allocator(&search);
     }
-    if (defines(&search, "g_slice_alloc") && has_pool_of_slices(&search))
+    if (find_candidate(&search, "g_slice_alloc") && has_pool_of_slices(&search))
         add_group(
             &search, GROUP_SLICES,
             (struct entry_function){.flags = ENTRY_ENCLOSES, .allocator = add_allocator(&search, "GLib's slices")});

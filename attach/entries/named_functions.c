@@ -12,7 +12,7 @@ static const char *option_of(bool frees)
     return frees ? NAMED_POOL_FREE : NAMED_POOL_ALLOCATE;
 }
 
-bool named_function_parse(named_function_list *list, const char *text, bool frees, struct error *error)
+static bool parse_argument(struct named_function *function, const char *text, struct error *error)
 {
     /* Two colons belong to a name of C++ or Rust. */
     const char *colon = strrchr(text, ':');
@@ -21,21 +21,43 @@ bool named_function_parse(named_function_list *list, const char *text, bool free
     uint64_t argument = 1;
     if (colon == text ||
         (colon && (!units_parse_count(colon + 1, &argument) || argument - 1 >= CPU_ARGUMENT_REGISTERS))) {
-        error_set(error, "%s needs FUNCTION or FUNCTION:N with an N from 1 to %d, not '%s'", option_of(frees),
+        error_set(error, "%s needs FUNCTION or FUNCTION:N with an N from 1 to %d, not '%s'", option_of(function->frees),
                   CPU_ARGUMENT_REGISTERS, text);
         return error_set_remedy(error, "N is the argument that holds the %s; a method's object is its first",
-                                frees ? "block" : "size");
+                                function->frees ? "block" : "size");
     }
-    char *name = xasprintf("%.*s", (int)(colon ? (size_t)(colon - text) : strlen(text)), text);
+    function->argument = (uint8_t)argument;
+    function->name = xasprintf("%.*s", (int)(colon ? (size_t)(colon - text) : strlen(text)), text);
+    return true;
+}
+
+static bool parse_fixed_size(struct named_function *function, const char *text, struct error *error)
+{
+    const char *sign = strrchr(text, '=');
+    uint64_t size;
+    if (sign == text || !units_parse_size(sign + 1, &size) || size - 1 >= UINT32_MAX)
+        return error_set(error, "%s needs FUNCTION=SIZE with a size above 0 and below 4 GiB, not '%s'",
+                         NAMED_POOL_ALLOCATE, text);
+    function->fixed_size = (uint32_t)size;
+    function->name = xasprintf("%.*s", (int)(sign - text), text);
+    return true;
+}
+
+bool named_function_parse(named_function_list *list, const char *text, bool frees, struct error *error)
+{
+    struct named_function function = {.argument = 1, .frees = frees};
+    if (!(!frees && strchr(text, '=') ? parse_fixed_size : parse_argument)(&function, text, error))
+        return false;
     for (size_t i = 0; i < list->count; i++) {
         const struct named_function *other = &list->items[i];
-        if (strcmp(other->name, name) == 0 && (other->frees != frees || other->argument != argument)) {
-            error_set(error, "%s is named twice, in different ways", name);
-            free(name);
+        if (strcmp(other->name, function.name) == 0 && (other->frees != frees || other->argument != function.argument ||
+                                                        other->fixed_size != function.fixed_size)) {
+            error_set(error, "%s is named twice, in different ways", function.name);
+            free(function.name);
             return false;
         }
     }
-    ARRAY_PUSH(list, (struct named_function){name, (uint8_t)argument, frees});
+    ARRAY_PUSH(list, function);
     return true;
 }
 
@@ -85,6 +107,7 @@ static void add_function(struct inventory *inventory, const struct module_symbol
                                                    .size = symbol->size,
                                                    .function = function,
                                                    .argument = named->argument,
+                                                   .fixed_size = named->fixed_size,
                                                    .flags = ENTRY_ENCLOSES | ENTRY_KEEPS_REGISTERS,
                                                    .allocator = allocator,
                                                    .is_unknown = true},

@@ -76,6 +76,7 @@ static bool add_entry(struct planner *planner, const struct entry_function *func
                   .site = site->address,
                   .function = (uint16_t)(function->function - hooked_functions),
                   .argument = function->argument,
+                  .fixed_size = function->fixed_size,
                   .flags = (uint8_t)(function->flags | (is_wide(way) ? ENTRY_NEEDS_WIDE_STORE : 0) |
                                      (prologue->calls_nothing ? ENTRY_KEEPS_REGISTERS : 0))},
     };

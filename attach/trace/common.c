@@ -144,6 +144,11 @@ static bool parse_free_memory(struct reader *reader)
     return parse_reading(reader, READING_FREE_MEMORY);
 }
 
+static bool parse_set_up_memory(struct reader *reader)
+{
+    return parse_reading(reader, READING_SET_UP_MEMORY);
+}
+
 static bool parse_shared_memory(struct reader *reader)
 {
     return parse_reading(reader, READING_SHARED_MEMORY);
@@ -231,6 +236,7 @@ const struct line_type common_lines[] = {
     {TAG_RESIDENT, parse_resident, false},
     {TAG_ANONYMOUS, parse_anonymous, false},
     {TAG_FREE_MEMORY, parse_free_memory, false},
+    {TAG_SET_UP_MEMORY, parse_set_up_memory, false},
     {TAG_SHARED_MEMORY, parse_shared_memory, false},
     {TAG_CHILD_GROWTH, parse_children, false},
     {TAG_HAS_MAPPINGS, parse_has_mappings, false},

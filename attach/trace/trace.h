@@ -32,6 +32,7 @@ void trace_facts_add_warning(struct trace_facts *facts, struct catalog *catalog,
 enum memory_reading {
     READING_ANONYMOUS,     /* Resident or swapped, less the library's own. */
     READING_FREE_MEMORY,   /* The part of that which glibc's allocator has on its free lists. */
+    READING_SET_UP_MEMORY, /* What the allocators are about to take for their own tables. */
     READING_SHARED_MEMORY, /* The size of its mappings of shared memory, touched or not. */
     READING_CHILDREN,      /* The growth of descendants that are not recorded. */
 };

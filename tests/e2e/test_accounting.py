@@ -117,6 +117,14 @@ def test_a_hidden_stack_explains_growth_only_if_its_frees_were_all_seen(hiding, 
     assert ("a suppression hides" in gate([recording.save()], "--max-growth", "1M", *hiding, status=status)) == is_unsure
 
 
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+@pytest.mark.parametrize("request_line, status", [("malloc 10", 0), ("mmap 2048", 4)])
+def test_an_allocators_own_tables_are_no_leak_and_hide_none(allocator, request_line, status):
+    heapattach("run", "-o", "trace", "--", program(), input=f"{request_line}\n",
+               env={**os.environ, "LD_PRELOAD": ALLOCATORS[allocator]})
+    heapattach("check", "--max-leaked", "1M", "--max-peak", "1M", "trace", status=status)
+
+
 def test_a_recorded_leak_fails_and_leaves_nothing_unexplained(record):
     traces = record("malloc 8192", "tiny 300000")
     assert "unexplained" not in gate(traces, status=1)

@@ -195,6 +195,17 @@ def test_a_global_allocator_of_rust(spawn, is_mangled):
     assert report["totals"]["allocations"] == 3
 
 
+def test_a_global_allocator_whose_inlined_frees_are_missed_rules_out_a_pass(spawn):
+    with recording(process := start(spawn, entry_target("global_allocator.c", "-DINLINED"))):
+        work(process)
+    assert "missed frees show" in heapattach("check", "--max-allocations", "1000", TRACE, status=4).stdout
+
+
+def test_a_global_allocator_that_only_wraps_malloc_is_seen_there_though_it_is_inlined(spawn):
+    report = record(start(spawn, entry_target("global_allocator.c", "-DINLINED", "-fno-plt")))
+    assert (report["totals"]["allocations"], report["totals"]["leaked_bytes"]) == (5, 503 + 16)
+
+
 def test_an_allocator_that_was_inlined_is_hooked_at_a_known_wrapper_or_rules_out_a_pass(spawn):
     assert sum_at(record(start(spawn, entry_target("inlined.c"))), "work", "allocated_bytes") == (112,)
     process = start(spawn, entry_target("inlined.c", "-DWRAPPER=get_memory"))

@@ -50,6 +50,17 @@ def test_a_resized_slab_keeps_its_pieces_only_if_the_pool_resizes_it(spawn):
     assert leaks(report_json(TRACE)) == {"resized()": 170}
 
 
+def test_a_pool_whose_pieces_have_a_fixed_size(spawn):
+    process = start_pool(spawn, "leak")
+    assert leaks(record(process, "--hook-alloc", "shop::Pool::take=1k", *POOL[2:])) == {"forgetful()": 1024000}
+    assert leaks(record(process, *POOL)) == {"forgetful()": 24000}
+
+
+@pytest.mark.parametrize("text", ["=8", "bump=0", "bump=4G", "bump=x", "bump="])
+def test_a_malformed_fixed_size_is_wrong_usage(text):
+    assert "FUNCTION=SIZE" in heapattach("--hook-alloc", text, 1, status=2).stderr
+
+
 def test_an_argument_that_is_no_size_rules_out_a_verdict(spawn):
     process = start_pool(spawn, "leak")
     with recording(process, "--hook-alloc", "shop::Pool::take"):

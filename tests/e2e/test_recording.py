@@ -368,8 +368,8 @@ def test_dropped_events_are_counted_exactly(service):
 def another_version():
     # The two names have the same hash, so the library's symbol table stays valid.
     other = Path("other").resolve()
-    other.write_bytes(COMMAND.read_bytes().replace(b"heapattach_control_2", b"heapattach_control^S")
-                      .replace(b"hattach2", b"hattach0"))
+    other.write_bytes(COMMAND.read_bytes().replace(b"heapattach_control_3", b"heapattach_control^T")
+                      .replace(b"hattach3", b"hattach0"))
     other.chmod(0o755)
     return other
 

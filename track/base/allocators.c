@@ -9,6 +9,7 @@ const struct allocator_kind allocator_kinds[] = {
                             .symbols = NAMES("je_malloc", "je_mallocx", "_rjem_malloc", "_rjem_mallocx"),
                             .message = "<jemalloc>: Error in",
                             .library = "libjemalloc",
+                            .set_up_bytes = 200 << 10,
                             .slow_paths = NAMES("malloc_default", "free_default", "sdallocx_default"),
                             .own_names =
                                 NAMES("allocx", "fallback_impl", "newImpl", "NewImpl", "DeleteImpl", "handleOOM"),
@@ -25,6 +26,7 @@ const struct allocator_kind allocator_kinds[] = {
                             .symbols = NAMES("tc_malloc", "TCMallocInternalMalloc"),
                             .message = "TCMALLOC_RELEASE_RATE",
                             .library = "libtcmalloc",
+                            .set_up_bytes = 3700 << 10,
                             .is_hooked = true},
     [ALLOCATOR_TBB] = {.name = "TBB's allocator",
                        .symbols = NAMES("scalable_malloc", "scalable_aligned_malloc"),

@@ -22,6 +22,8 @@ struct allocator_kind {
     const char *message;
     /* How the name of its own shared library begins, which holds nothing else. Or NULL. */
     const char *library;
+    /* The memory that it takes for its own tables as a program starts, where that is more than a few pages. */
+    unsigned set_up_bytes;
     /* Whether its functions are hooked. */
     bool is_hooked;
     /* How the names end of the functions that its fast paths fall back on. Or NULL, if those are never inlined. */

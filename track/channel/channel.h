@@ -21,7 +21,7 @@ enum {
 };
 
 /* "hattach" and the number in CONTROL_SYMBOL. Every version keeps it in the same place, a page into the channel. */
-#define CHANNEL_MAGIC UINT64_C(0x3268636174746168)
+#define CHANNEL_MAGIC UINT64_C(0x3368636174746168)
 
 enum channel_state {
     CHANNEL_OPENED,

@@ -31,7 +31,7 @@ enum control_operation {
  * The number in its name changes with the layout of anything that the command and the library share. A command thus
  * overlooks the library of another version, and loads its own beside it.
  */
-#define CONTROL_SYMBOL "heapattach_control_2"
+#define CONTROL_SYMBOL "heapattach_control_3"
 long heapattach_control(long operation, long may_write_code) __asm__(CONTROL_SYMBOL);
 
 /* The library's struct entry_patches. */

@@ -35,6 +35,7 @@ struct entry_patch {
     uint16_t function; /* Among `hooked_functions`. */
     uint8_t argument;  /* Of a pool that the user has named: the one that holds the size or the block, from 1. */
     uint8_t flags;
+    uint32_t fixed_size; /* Unless it is 0, it stands for that argument. */
 };
 
 /* The end of a pad, which the library fills in. */

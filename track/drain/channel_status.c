@@ -28,9 +28,8 @@ const char *channel_warning(const struct channel *channel)
         enum channel_warning warning;
         const char *text;
     } texts[] = {
-        {WARNING_FALSE_SIZE,
-         "an argument that --hook-alloc names seems to be no size, so those blocks were left out; give the "
-         "right one as FUNCTION:N, or report the blocks through heapattach.h"},
+        {WARNING_FALSE_SIZE, "an argument that --hook-alloc names seems to be no size, so those blocks were left out; "
+                             "give the right one as FUNCTION:N, or a fixed size as FUNCTION=SIZE"},
         {WARNING_TOO_MANY_DEFINITIONS, "the process has more allocators than can be hooked"},
         {WARNING_UNHOOKED_SLOT, "some calls to the allocator could not be hooked"},
         {WARNING_AUDITED_CALLS, "LD_AUDIT or LD_PROFILE watches the program's calls, and keeps some from the hooks"},

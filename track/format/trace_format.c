@@ -14,7 +14,6 @@ const char *const end_reason_names[] = {
 };
 
 const char *const warning_topic_names[] = {
-    [WARNING_ALLOCATOR] = "allocator", [WARNING_DESCENDANTS] = "descendants",
-    [WARNING_CHILDREN] = "children",   [WARNING_NAMES] = "names",
-    [WARNING_NOTE] = "note",
+    [WARNING_ALLOCATOR] = "allocator", [WARNING_DESCENDANTS] = "descendants", [WARNING_CHILDREN] = "children",
+    [WARNING_NAMES] = "names",         [WARNING_INLINING] = "inlining",       [WARNING_NOTE] = "note",
 };

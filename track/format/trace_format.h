@@ -32,6 +32,7 @@ enum end_reason {
 enum warning_topic {
     WARNING_ALLOCATOR,   /* Part of the heap was not seen. */
     WARNING_DESCENDANTS, /* Processes that should have had a trace have none. */
+    WARNING_INLINING,    /* Part of the heap may not have been seen, and was not if a free was missed. */
     WARNING_CHILDREN,    /* This and those after it only inform. */
     WARNING_NAMES,       /* A module's names were lost. */
     WARNING_NOTE,        /* Anything else, and any topic that a reader does not know. */
@@ -86,6 +87,7 @@ static inline enum frame_tag frame_tag_of(uint64_t word)
 #define TAG_ANONYMOUS "#R"
 #define TAG_FREE_MEMORY "#F"
 #define TAG_SHARED_MEMORY "#G"
+#define TAG_SET_UP_MEMORY "#O"
 #define TAG_CHILD_GROWTH "#D"
 #define TAG_MARK "#K"
 #define TAG_LOST "#L"

@@ -143,24 +143,59 @@ static void note_callee(struct search *search, uint64_t address)
         search->callees[search->callee_count++] = address;
 }
 
+static bool goes_through_slot(const cs_insn *branch)
+{
+    const cs_x86_op *operand = &branch->detail->x86.operands[0];
+    return operand->type == X86_OP_MEM && operand->mem.base == X86_REG_RIP;
+}
+
+/* Or 0, if that cannot be told. */
+static uint64_t find_target(const struct process *process, const cs_insn *branch)
+{
+    const cs_x86_op *operand = &branch->detail->x86.operands[0];
+    uint64_t target = operand->type == X86_OP_IMM ? (uint64_t)operand->imm : 0;
+    if (goes_through_slot(branch))
+        process_read(process, branch->address + branch->size + (uint64_t)operand->mem.disp, &target, sizeof target);
+    return target;
+}
+
+static bool is_branch(const struct cpu_decoder *decoder)
+{
+    const cs_insn *decoded = decoder->instruction;
+    return cs_insn_group(decoder->handle, decoded, CS_GRP_CALL) ||
+           cs_insn_group(decoder->handle, decoded, CS_GRP_JUMP) ||
+           cs_insn_group(decoder->handle, decoded, CS_GRP_BRANCH_RELATIVE);
+}
+
+uint64_t cpu_find_first_callee(const struct process *process, uint64_t address, uint64_t size)
+{
+    uint8_t bytes[SMALL_FUNCTION];
+    const uint8_t *code = bytes;
+    size_t unread = size <= sizeof bytes && process_read(process, address, bytes, size) ? size : 0;
+    struct cpu_decoder *decoder = cpu_decoder_create();
+    const cs_insn *decoded = decoder->instruction;
+    bool has_branch = false;
+    while (!has_branch && cs_disasm_iter(decoder->handle, &code, &unread, &address, decoder->instruction))
+        has_branch = is_branch(decoder);
+    uint64_t callee =
+        has_branch && (decoded->id == X86_INS_CALL || decoded->id == X86_INS_JMP) ? find_target(process, decoded) : 0;
+    cpu_decoder_destroy(decoder);
+    return callee;
+}
+
 static void note_branch(struct search *search, const cs_insn *decoded, bool is_call)
 {
-    const cs_x86_op *operand = &decoded->detail->x86.operands[0];
     const struct cpu_function *function = search->function;
-    if (operand->type != X86_OP_IMM) {
-        uint64_t callee = 0;
-        bool is_through_slot = operand->type == X86_OP_MEM && operand->mem.base == X86_REG_RIP;
-        if (is_through_slot)
-            process_read(search->process, decoded->address + decoded->size + (uint64_t)operand->mem.disp, &callee,
-                         sizeof callee);
-        note_callee(search, callee);
+    uint64_t target = find_target(search->process, decoded);
+    if (decoded->detail->x86.operands[0].type != X86_OP_IMM) {
+        note_callee(search, target);
         /* It may be a switch in a loop. */
-        if (!is_call && function->is_unknown && !is_through_slot)
+        if (!is_call && function->is_unknown && !goes_through_slot(decoded))
             search->first_target = MIN(search->first_target, 1);
-    } else if (is_call || (uint64_t)operand->imm - function->address >= function->size) {
-        note_callee(search, (uint64_t)operand->imm);
+    } else if (is_call || target - function->address >= function->size) {
+        note_callee(search, target);
     } else {
-        note_target(search, (uint64_t)operand->imm);
+        note_target(search, target);
     }
 }
 
@@ -179,10 +214,8 @@ static void decode_branches(struct search *search, struct cpu_decoder *decoder, 
         if (search->function->is_unknown && reaches_past_copied_arguments(search, decoded))
             search->first_target = 0;
         note_frame_change(search, decoded);
-        bool is_call = cs_insn_group(decoder->handle, decoded, CS_GRP_CALL);
-        if (is_call || cs_insn_group(decoder->handle, decoded, CS_GRP_JUMP) ||
-            cs_insn_group(decoder->handle, decoded, CS_GRP_BRANCH_RELATIVE))
-            note_branch(search, decoded, is_call);
+        if (is_branch(decoder))
+            note_branch(search, decoded, cs_insn_group(decoder->handle, decoded, CS_GRP_CALL));
         else
             search->stores |= stores_outside_frame(decoded);
     }

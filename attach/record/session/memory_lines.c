@@ -54,6 +54,8 @@ void memory_lines_begin(struct memory_lines *lines, struct drain *drain, struct 
     lines->snapshots = snapshots;
     if (lines->start_anonymous)
         write_reading(lines, TAG_ANONYMOUS, READING_ANONYMOUS, lines->start_anonymous);
+    if (lines->set_up_bytes)
+        write_reading(lines, TAG_SET_UP_MEMORY, READING_SET_UP_MEMORY, lines->set_up_bytes);
 }
 
 static void write_children_bytes(struct memory_lines *lines, uint64_t bytes)

@@ -11,12 +11,15 @@ struct memory_lines {
     struct drain *drain;
     struct snapshots *snapshots; /* Optional. They get the readings too. */
     struct free_lists *free_lists;
-    bool has_other_allocator; /* The caller may set it: the C library's free lists then tell only a part. */
     _Atomic size_t *large_children;
     struct child_growth children;
     uint64_t start_anonymous;              /* Or 0, if the drain's first reading will do. */
     uint64_t children_bytes, shared_bytes; /* As last written. */
     uint64_t next_poll, next_look_at_maps, edge_start;
+
+    /* The caller may set these before memory_lines_begin(). */
+    bool has_other_allocator; /* The C library's free lists then tell only a part. */
+    uint64_t set_up_bytes;
 };
 
 /*

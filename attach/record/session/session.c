@@ -156,6 +156,7 @@ static void record(struct session *session)
     const struct session_context *context = session->context;
     const struct inventory *inventory = &session->connection.coverage.inventory;
     session->memory_lines.has_other_allocator = inventory->has_other_allocator;
+    session->memory_lines.set_up_bytes = setup->is_from_start ? inventory->set_up_bytes : 0;
     struct live_trace *trace = live_trace_begin(&(struct live_trace_setup){
         .options = context->options,
         .process = &setup->process,
@@ -173,6 +174,8 @@ static void record(struct session *session)
     });
     if (inventory->unseen)
         live_trace_warn(trace, WARNING_ALLOCATOR, inventory->unseen);
+    if (inventory->may_have_inlined_rust)
+        live_trace_warn(trace, WARNING_INLINING, INLINED_RUST_NOTE);
     if (inventory->note)
         live_trace_warn(trace, WARNING_NOTE, inventory->note);
     bool has_warned_of_children = warn_of_children(session, trace);

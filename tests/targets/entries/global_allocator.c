@@ -38,6 +38,10 @@ FRAME static void work(void)
 {
     rust_dealloc(rust_realloc(rust_alloc(501, 8), 501, 8, 502), 502, 8);
     KEEP(rust_alloc(503, 8));
+#ifdef INLINED
+    for (int i = 0; i < 2; i++)
+        free((char *)rust_alloc(504, 8) - HEADER);
+#endif
 }
 
 int main(void)
