@@ -134,11 +134,7 @@ void event_allocate_sample(uintptr_t block, size_t size, enum call call, uintptr
 
 bool event_begin_release(uintptr_t address, size_t length, enum call call)
 {
-    if (enclosure_has_block(address))
-        return false;
-    if (UNLIKELY(current_enclosure) && !length)
-        send_slab(address, 0, call);
-    struct thread_state *thread = thread_enter();
+    struct thread_state *thread = enclosure_has_block(address) ? NULL : thread_enter();
     if (UNLIKELY(!thread))
         return false;
     /* With room for the outcome too, so that it cannot be dropped alone. */
@@ -155,6 +151,8 @@ bool event_begin_release(uintptr_t address, size_t length, enum call call)
 
 void event_end_release(uintptr_t address, enum call call, bool released)
 {
+    if (UNLIKELY(current_enclosure) && released && call < CALL_MMAP)
+        send_slab(address, 0, call);
     struct thread_state *thread = thread_enter();
     if (UNLIKELY(!thread))
         return;

@@ -187,11 +187,11 @@ static uintptr_t sample_release(PARAMETERS)
     return release_likely_sample(a, b, c, binding, (uintptr_t)__builtin_return_address(0));
 }
 
-/* Where the user has named an argument that is a pointer, most of the block would lie in no memory. */
+/* Where the user has named an argument that is a pointer, the block would start in memory and run on into none. */
 static bool is_false_size(uintptr_t block, size_t size)
 {
-    enum { LOWEST_POINTER = 4 << 20 };
-    if (size < LOWEST_POINTER || thread_probe_memory(block + size / 2) != MEMORY_IS_UNREADABLE ||
+    enum { LOWEST_POINTER = 4 << 20, ROOM_FOR_GUARD = 64 << 10 };
+    if (size < LOWEST_POINTER || thread_probe_memory(block + size - ROOM_FOR_GUARD - 1) != MEMORY_IS_UNREADABLE ||
         thread_probe_memory(block) != MEMORY_IS_READABLE)
         return false;
     session_warn(WARNING_FALSE_SIZE);

@@ -50,7 +50,7 @@ struct inventory {
     uint64_t libc_allocator_start, libc_allocator_end;
     /* Something calls sbrk() that may not turn to mmap when that fails, as the known allocators do. */
     bool needs_break;
-    bool has_other_allocator; /* Than the C library's, and pools do not count. */
+    bool has_other_allocator; /* Than the C library's. Pools and Rust's own may lie on top of that. */
     bool may_have_inlined_rust;
     uint64_t set_up_bytes; /* Of the allocators. */
     struct index examined; /* The modules, by path and address, and the notes on late ones. */

@@ -8,6 +8,7 @@
 
 #include <bsd/string.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum { LONGEST_NAME = 96, FIRST_GLIB_WITHOUT_SLICES = 76 };
 
@@ -307,7 +308,8 @@ static void add_known_allocator(struct search *search, const struct allocator_ki
     };
     add_group(search, GROUP_STANDARD, model);
     search->contents->is_hooked = search->inventory->has_other_allocator = true;
-    search->inventory->set_up_bytes += kind->set_up_bytes;
+    /* No sum: of several that replace malloc, only one is used. */
+    search->inventory->set_up_bytes = MAX(search->inventory->set_up_bytes, kind->set_up_bytes);
     search->needs_break &= is_unknown;
     for (size_t i = 0; i < ALLOCATOR_COUNT && !is_alone; i++)
         if (search->contents->has[i] && allocator_kinds[i].slow_paths)
@@ -327,7 +329,7 @@ static void add_rust_allocator(struct search *search)
 {
     if (rust_frees_each_block_in_libc(search))
         return;
-    search->inventory->has_other_allocator = search->inventory->may_have_inlined_rust = true;
+    search->inventory->may_have_inlined_rust = true;
     add_group(search, GROUP_RUST,
               (struct entry_function){.flags = ENTRY_ENCLOSES,
                                       .allocator = add_allocator(search, "a global allocator of Rust"),

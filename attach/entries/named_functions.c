@@ -12,7 +12,8 @@ static const char *option_of(bool frees)
     return frees ? NAMED_POOL_FREE : NAMED_POOL_ALLOCATE;
 }
 
-static bool parse_argument(struct named_function *function, const char *text, struct error *error)
+/* These two leave the name NULL if they fail. */
+static void parse_argument(struct named_function *function, const char *text, struct error *error)
 {
     /* Two colons belong to a name of C++ or Rust. */
     const char *colon = strrchr(text, ':');
@@ -23,30 +24,35 @@ static bool parse_argument(struct named_function *function, const char *text, st
         (colon && (!units_parse_count(colon + 1, &argument) || argument - 1 >= CPU_ARGUMENT_REGISTERS))) {
         error_set(error, "%s needs FUNCTION or FUNCTION:N with an N from 1 to %d, not '%s'", option_of(function->frees),
                   CPU_ARGUMENT_REGISTERS, text);
-        return error_set_remedy(error, "N is the argument that holds the %s; a method's object is its first",
-                                function->frees ? "block" : "size");
+        error_set_remedy(error, "N is the argument that holds the %s; a method's object is its first",
+                         function->frees ? "block" : "size");
+        return;
     }
     function->argument = (uint8_t)argument;
     function->name = xasprintf("%.*s", (int)(colon ? (size_t)(colon - text) : strlen(text)), text);
-    return true;
 }
 
-static bool parse_fixed_size(struct named_function *function, const char *text, struct error *error)
+static void parse_fixed_size(struct named_function *function, const char *text, struct error *error)
 {
     const char *sign = strrchr(text, '=');
     uint64_t size;
-    if (sign == text || !units_parse_size(sign + 1, &size) || size - 1 >= UINT32_MAX)
-        return error_set(error, "%s needs FUNCTION=SIZE with a size above 0 and below 4 GiB, not '%s'",
-                         NAMED_POOL_ALLOCATE, text);
+    if (function->frees || sign == text || !units_parse_size(sign + 1, &size) || size - 1 >= UINT32_MAX) {
+        error_set(error, "'%s' is no FUNCTION=SIZE, which only %s takes, with a size above 0 and below 4 GiB", text,
+                  NAMED_POOL_ALLOCATE);
+        return;
+    }
     function->fixed_size = (uint32_t)size;
     function->name = xasprintf("%.*s", (int)(sign - text), text);
-    return true;
 }
 
 bool named_function_parse(named_function_list *list, const char *text, bool frees, struct error *error)
 {
     struct named_function function = {.argument = 1, .frees = frees};
-    if (!(!frees && strchr(text, '=') ? parse_fixed_size : parse_argument)(&function, text, error))
+    if (strchr(text, '='))
+        parse_fixed_size(&function, text, error);
+    else
+        parse_argument(&function, text, error);
+    if (!function.name)
         return false;
     for (size_t i = 0; i < list->count; i++) {
         const struct named_function *other = &list->items[i];

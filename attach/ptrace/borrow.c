@@ -205,7 +205,7 @@ static bool await_preparation(struct borrowing *borrowing)
     borrowing->deadline = deadline_from_now(borrowing);
     const struct program *program = &borrowing->program;
     return clock_now() - start < ROUND_TIME / 4 &&
-           program_hash_loaded(program, false) == program_hash_loaded(program, true);
+           (!program->loader || program_hash_loaded(program, false) == program_hash_loaded(program, true));
 }
 
 /* Returns JOB_DONE once threads can be tried. */

@@ -114,14 +114,15 @@ def test_a_hidden_stack_explains_growth_only_if_its_frees_were_all_seen(hiding, 
     recording.allocate("other", 64)
     recording.line(f"#R {9 * MIB:x}")
     recording.tick()
-    assert ("a suppression hides" in gate([recording.save()], "--max-growth", "1M", *hiding, status=status)) == is_unsure
+    verdict = gate([recording.save()], "--max-growth", "1M", *hiding, status=status)
+    assert ("a suppression hides" in verdict) == is_unsure
 
 
-@pytest.mark.parametrize("allocator", ALLOCATORS)
+@pytest.mark.parametrize("preload", [*ALLOCATORS.values(), "libtcmalloc_minimal.so.4:libtcmalloc.so.4"])
 @pytest.mark.parametrize("request_line, status", [("malloc 10", 0), ("mmap 2048", 4)])
-def test_an_allocators_own_tables_are_no_leak_and_hide_none(allocator, request_line, status):
+def test_an_allocators_own_tables_are_no_leak_and_hide_none(preload, request_line, status):
     heapattach("run", "-o", "trace", "--", program(), input=f"{request_line}\n",
-               env={**os.environ, "LD_PRELOAD": ALLOCATORS[allocator]})
+               env={**os.environ, "LD_PRELOAD": preload})
     heapattach("check", "--max-leaked", "1M", "--max-peak", "1M", "trace", status=status)
 
 

@@ -45,7 +45,8 @@ def test_a_pool_that_is_destroyed_whole_frees_its_pieces(spawn, options):
 
 
 def test_a_resized_slab_keeps_its_pieces_only_if_the_pool_resizes_it(spawn):
-    with recording(process := start_pool(spawn, "resized"), "--hook-alloc=wrap_malloc", "--hook-alloc=grow_and_take"):
+    options = [f"--hook-alloc={name}" for name in ("wrap_malloc", "grow_and_take", "take_and_fail_to_grow")]
+    with recording(process := start_pool(spawn, "resized"), *options):
         work(process)
     assert leaks(report_json(TRACE)) == {"resized()": 170}
 

@@ -226,7 +226,8 @@ __attribute__((noinline)) static size_t read_rare(struct merge *merge, struct st
         if (!merge->follows_slabs || !event.address || event.size >> SIZE_BITS || event.call == CALL_POOL)
             break;
         event.type = EVENT_SLAB;
-        settle_reused(merge, &event);
+        if (event.size)
+            settle_reused(merge, &event);
         *add_event(merge) = event;
         return 1;
     case RECORD_RELEASING:

@@ -30,7 +30,8 @@ static void join(struct late_modules *late)
 {
     if (late->has_thread)
         pthread_join(late->thread, NULL);
-    late->has_thread = late->is_done = false;
+    late->has_thread = false;
+    late->is_done = false;
 }
 
 static char *take_note(struct late_modules *late)

@@ -81,6 +81,13 @@ POOL void *grow_and_take(size_t size)
     return slab + used - size;
 }
 
+POOL void *take_and_fail_to_grow(size_t size)
+{
+    void *slab = KEEP(malloc(size));
+    REQUIRE(!KEEP(realloc(KEEP(slab), KEEP(size_t{1} << 46))));
+    return slab;
+}
+
 POOL void wrap_free(void *block, void *other)
 {
     free(block);
@@ -187,6 +194,7 @@ FRAME static void resized()
 {
     free(KEEP(realloc(KEEP(wrap_malloc(KEEP(15UL))), 100000)));
     free(KEEP(wrap_malloc(KEEP(0UL))));
+    free(KEEP(take_and_fail_to_grow(KEEP(1000UL))));
     for (int i = 0; i < 10; i++)
         KEEP(grow_and_take(KEEP(17UL)));
 }
