@@ -5,9 +5,9 @@ set_target_properties(heapattach_library PROPERTIES
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_compile_definitions(heapattach_library PRIVATE HEAPATTACH_BUILDING_LIBRARY)
 
-# Hardening would import symbols that an older glibc lacks.
+# Hardening would import symbols that an older glibc lacks. A hook that starts within a cache line is slower.
 target_compile_options(heapattach_library PRIVATE
-  -O2 -fasynchronous-unwind-tables -fno-stack-protector -U_FORTIFY_SOURCE -fno-plt -fno-strict-aliasing)
+  -O2 -falign-functions=64 -fasynchronous-unwind-tables -fno-stack-protector -U_FORTIFY_SOURCE -fno-plt -fno-strict-aliasing)
 
 # Before glibc 2.40, a TLS access can reach malloc while its caller still has values in vector registers.
 set(hook_sources ${sources} ${TRACK_SOURCES})

@@ -87,6 +87,7 @@ struct binding *binding_for_entry(const struct hooked_function *function, const 
     struct binding *binding = find_or_add(function, patch->definition, patch->original_code);
     if (binding) {
         binding->real = patch->flags & ENTRY_ENCLOSES ? enclosure_call : (real_function *)binding->code;
+        binding->may_be_jumped_to = patch->flags & (ENTRY_ENCLOSES | ENTRY_NEVER_FORWARDS);
         binding->argument = patch->argument;
         binding->fixed_size = patch->fixed_size;
     }

@@ -21,7 +21,8 @@ struct binding {
     uintptr_t definition;
     const struct hooked_function *function;
     uint8_t call;
-    uint8_t argument; /* For these two, see struct entry_patch. */
+    bool may_be_jumped_to; /* A hook within `real` is silent even if ours has left no frame. */
+    uint8_t argument;      /* For these two, see struct entry_patch. */
     uint32_t fixed_size;
     uint64_t unused[2];
 };

@@ -60,7 +60,7 @@ __attribute__((noinline)) static uintptr_t allocate_likely_sample(PARAMETERS, st
 static uintptr_t sample_simple_allocation(PARAMETERS)
 {
     if (LIKELY(block_is_skipped(a)))
-        return without_tail_call(CALL_REAL());
+        return LIKELY(binding->may_be_jumped_to) ? CALL_REAL() : without_tail_call(CALL_REAL());
     return allocate_likely_sample(a, b, c, d, e, binding, CALLER_REGISTERS());
 }
 

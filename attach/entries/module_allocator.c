@@ -184,6 +184,21 @@ static bool is_in_group(const struct search *search, const struct candidate *can
     return search->contents->has[ALLOCATOR_MALLOC] || is_vendors_name(function->name);
 }
 
+/* The allocator whose own library this is, or NULL. */
+static const struct allocator_kind *find_sole_allocator(const struct mapped_object *object)
+{
+    for (const struct allocator_kind *kind = allocator_kinds; kind < allocator_kinds + ALLOCATOR_COUNT; kind++)
+        if (kind->library && starts_with(object->soname, kind->library))
+            return kind;
+    return NULL;
+}
+
+static bool has_own_malloc(const struct program_module *module)
+{
+    const struct allocator_kind *kind = find_sole_allocator(&module->object);
+    return module->role == ROLE_LIBC || (kind && kind->has_own_malloc);
+}
+
 static void add_candidate(struct search *search, const struct candidate *candidate, struct entry_function function)
 {
     function.function = candidate->function;
@@ -195,6 +210,8 @@ static void add_candidate(struct search *search, const struct candidate *candida
     if (is_internal || function.function->group == GROUP_RETURNS_PAIR ||
         function.function->shape == SHAPE_REALLOCATE_SIX)
         function.flags |= ENTRY_KEEPS_REGISTERS;
+    if (strcmp(candidate->name, "malloc") == 0 && has_own_malloc(search->symbols->module))
+        function.flags |= ENTRY_NEVER_FORWARDS;
     /* These alone do not make the whole allocator run in enclosures. */
     if (function.function->group != GROUP_STANDARD || function.function->shape == SHAPE_COPY_STRING)
         function.flags &= (uint8_t)~ENTRY_SHARES_MODULE;
@@ -246,14 +263,6 @@ static void add_libc(struct search *search, bool mappings)
             add_candidate(search, &search->candidates.items[i], model);
 }
 
-static bool holds_only_allocator(const struct mapped_object *object)
-{
-    for (const struct allocator_kind *kind = allocator_kinds; kind < allocator_kinds + ALLOCATOR_COUNT; kind++)
-        if (kind->library && starts_with(object->soname, kind->library))
-            return true;
-    return false;
-}
-
 static const struct allocator_kind *find_hooked_kind(const struct module_contents *contents)
 {
     for (size_t i = 0; i < ALLOCATOR_COUNT; i++)
@@ -297,7 +306,7 @@ static void add_inlined_copies(struct search *search, const struct allocator_kin
 static void add_known_allocator(struct search *search, const struct allocator_kind *kind)
 {
     const struct program_module *module = search->symbols->module;
-    bool is_alone = holds_only_allocator(&module->object);
+    bool is_alone = find_sole_allocator(&module->object);
     bool is_unknown = !is_alone && !search->has_googles_tcmalloc && !surely_holds(search, kind);
     struct entry_function model = {
         .flags =

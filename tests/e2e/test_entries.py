@@ -76,6 +76,17 @@ def test_a_linked_in_allocator_is_exact_twice_over(spawn, source, suffix, alloca
     heapattach("check", "--max-leaked", "1M", TRACE)
 
 
+@pytest.mark.parametrize("source, function", [("known.c", "churn"), ("known.cpp", "shop::churn()")])
+@pytest.mark.parametrize("preload", [*ALLOCATORS.values(), "forwarding", None], ids=str)
+def test_a_call_has_one_chance_to_be_sampled_however_it_is_passed_on(spawn, source, function, preload):
+    linked_in = ARCHIVES["tcmalloc"] if preload is None else ()
+    if preload == "forwarding":
+        preload = entry_target("forwarding.c", "-shared", "-fPIC", "-fno-builtin", "-Wl,-soname,libtbbmalloc_own.so")
+    process = start(spawn, target(source, *linked_in), 30, preload=preload or "")
+    # About 7,000 samples, so the bound is eight standard errors wide.
+    assert sum_at(record(process, "--sample", "512"), function, "allocations") == (pytest.approx(150000, rel=0.1),)
+
+
 @LINKED_IN
 def test_every_linked_in_operator_counts_once_and_lets_exceptions_pass(spawn, allocator):
     report = record(start(spawn, target("operators.cpp", *ARCHIVES[allocator]), "fail"))

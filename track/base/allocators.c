@@ -9,6 +9,7 @@ const struct allocator_kind allocator_kinds[] = {
                             .symbols = NAMES("je_malloc", "je_mallocx", "_rjem_malloc", "_rjem_mallocx"),
                             .message = "<jemalloc>: Error in",
                             .library = "libjemalloc",
+                            .has_own_malloc = true,
                             .set_up_bytes = 200 << 10,
                             .slow_paths = NAMES("malloc_default", "free_default", "sdallocx_default"),
                             .own_names =
@@ -26,6 +27,7 @@ const struct allocator_kind allocator_kinds[] = {
                             .symbols = NAMES("tc_malloc", "TCMallocInternalMalloc"),
                             .message = "TCMALLOC_RELEASE_RATE",
                             .library = "libtcmalloc",
+                            .has_own_malloc = true,
                             .set_up_bytes = 3700 << 10,
                             .is_hooked = true},
     [ALLOCATOR_TBB] = {.name = "TBB's allocator",

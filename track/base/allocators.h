@@ -24,6 +24,8 @@ struct allocator_kind {
     const char *library;
     /* The memory that it takes for its own tables as a program starts, where that is more than a few pages. */
     unsigned set_up_bytes;
+    /* Whether malloc in its own library does the work itself, and jumps to no other of its public functions. */
+    bool has_own_malloc;
     /* Whether its functions are hooked. */
     bool is_hooked;
     /* How the names end of the functions that its fast paths fall back on. Or NULL, if those are never inlined. */

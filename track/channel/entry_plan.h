@@ -26,6 +26,8 @@ enum entry_flags {
     ENTRY_NEEDS_WIDE_STORE = 1 << 2,
     /* Its module holds more than the allocator, so a return address there does not tell the allocator's own calls. */
     ENTRY_SHARES_MODULE = 1 << 3,
+    /* It never ends in a jump to another hooked function, whose hook would take the program for its caller. */
+    ENTRY_NEVER_FORWARDS = 1 << 4,
 };
 
 struct entry_patch {
