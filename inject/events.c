@@ -142,7 +142,7 @@ bool event_begin_release(uintptr_t address, size_t length, enum call call)
     if (LIKELY(out)) {
         out = buffer_stamp(&thread->buffer, out);
         out[0] = record_word(RECORD_RELEASING, call, address);
-        out[1] = length;
+        out[1] = !length && current_enclosure ? LENGTH_IN_ENCLOSURE : length;
         buffer_publish(&thread->buffer, out + 2);
     }
     thread_leave(thread);
@@ -151,8 +151,6 @@ bool event_begin_release(uintptr_t address, size_t length, enum call call)
 
 void event_end_release(uintptr_t address, enum call call, bool released)
 {
-    if (UNLIKELY(current_enclosure) && released && call < CALL_MMAP)
-        send_slab(address, 0, call);
     struct thread_state *thread = thread_enter();
     if (UNLIKELY(!thread))
         return;

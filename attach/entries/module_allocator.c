@@ -193,10 +193,11 @@ static const struct allocator_kind *find_sole_allocator(const struct mapped_obje
     return NULL;
 }
 
-static bool has_own_malloc(const struct program_module *module)
+static bool has_own_malloc(const struct search *search)
 {
+    const struct program_module *module = search->symbols->module;
     const struct allocator_kind *kind = find_sole_allocator(&module->object);
-    return module->role == ROLE_LIBC || (kind && kind->has_own_malloc);
+    return module == search->program->libc ? !libc_malloc_may_forward(search->program) : kind && kind->has_own_malloc;
 }
 
 static void add_candidate(struct search *search, const struct candidate *candidate, struct entry_function function)
@@ -210,7 +211,7 @@ static void add_candidate(struct search *search, const struct candidate *candida
     if (is_internal || function.function->group == GROUP_RETURNS_PAIR ||
         function.function->shape == SHAPE_REALLOCATE_SIX)
         function.flags |= ENTRY_KEEPS_REGISTERS;
-    if (strcmp(candidate->name, "malloc") == 0 && has_own_malloc(search->symbols->module))
+    if (strcmp(candidate->name, "malloc") == 0 && has_own_malloc(search))
         function.flags |= ENTRY_NEVER_FORWARDS;
     /* These alone do not make the whole allocator run in enclosures. */
     if (function.function->group != GROUP_STANDARD || function.function->shape == SHAPE_COPY_STRING)

@@ -14,6 +14,9 @@ uint64_t libc_find_first_entry(const struct mapped_object *loader);
 /* The part of the C library's code from which its allocator calls its own functions. */
 void libc_find_allocator_code(const struct mapped_object *libc, uint64_t *start, uint64_t *end);
 
+/* Whether its malloc may end in a jump to a function that the program has chosen. */
+bool libc_malloc_may_forward(const struct program *program);
+
 /* Fails for a release that is too old. */
 bool libc_check_release(const struct program *program, struct error *error);
 

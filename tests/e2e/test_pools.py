@@ -51,6 +51,13 @@ def test_a_resized_slab_keeps_its_pieces_only_if_the_pool_resizes_it(spawn):
     assert leaks(report_json(TRACE)) == {"resized()": 170}
 
 
+def test_a_slab_that_moves_leaves_the_next_one_at_its_address_alone(spawn):
+    process = start(spawn, entry_target("reused_slab.c"))
+    with recording(process, "--hook-alloc=take_moved", "--hook-alloc=take_plain"):
+        work(process)
+    assert sum_at(report_json(TRACE), "fill_old_address", "allocations", "leaked_bytes") == (10, 0)
+
+
 def test_a_pool_whose_pieces_have_a_fixed_size(spawn):
     process = start_pool(spawn, "leak")
     assert leaks(record(process, "--hook-alloc", "shop::Pool::take=1k", *POOL[2:])) == {"forgetful()": 1024000}

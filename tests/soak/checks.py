@@ -12,7 +12,8 @@ from borrowing import (CHILD_STEPS, IS_ROOT, allocator_flags, attach_while_execu
                        record_with_fewest_calls_allowed, state_target, status_field, survives_each_kill, target,
                        wait_until_asleep)
 from entries import ARCHIVES, FIXED, changed_code, debug, entry_target, without_write_execute
-from harness import heapattach
+from harness import heapattach, report_json
+from hooking import TRACE, recording, work
 from recording import has_channel
 from services import SERVICES, survives_cycles
 
@@ -141,6 +142,12 @@ def test_other_releases_of_glibc(spawn, sysroot):
         with start("busy", mode, threads, plugin()) as process:
             cycle(process.pid, 5)
             expect_alive(process)
+
+
+def test_a_call_that_glibc_passes_on_has_one_chance_to_be_sampled(spawn, sysroot):
+    with recording(process := ready(spawn(in_sysroot(sysroot, "malloc_hook"))), "--sample", "512"):
+        work(process)
+    assert report_json(TRACE)["totals"]["allocations"] == pytest.approx(150000, rel=0.1)
 
 
 def pytest_generate_tests(metafunc):

@@ -42,13 +42,10 @@ static struct event change_block(struct model *model, uint64_t *random)
     uint64_t place = random_next(random) % PLACES;
     struct event *block = &model->blocks[place], event = *block;
     bool is_slab = block->address ? block->type == EVENT_SLAB : random_next(random) % 2;
-    if (block->address && random_next(random) % 4 == 0) {
-        block->size = 0;
-        return (struct event){.address = block->address, .type = EVENT_SLAB};
-    }
     if (block->address) {
         event.type = EVENT_FREE;
-        bool frees_pieces = is_slab || block->size >= 256;
+        event.size = random_next(random) % 4 == 0;
+        bool frees_pieces = !event.size && (is_slab || block->size >= 256);
         for (uint64_t offset = block->address - BASE; frees_pieces && offset < block->address - BASE + block->size;
              offset++)
             if (model->is_live[offset])

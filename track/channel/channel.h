@@ -130,8 +130,11 @@ enum record_type {
     RECORD_THREAD,    /* tid; a name of 16 bytes */
     RECORD_MODULE,    /* byte count; the start of a struct module */
     RECORD_MARK,      /* byte count; the label */
-    RECORD_SLAB,      /* address; size. Allocated in an enclosure, or with a size of 0 resized in one. */
+    RECORD_SLAB,      /* address; size. Allocated in an enclosure. */
 };
+
+/* Stands for the 0 of RECORD_RELEASING where a block is resized in an enclosure. */
+enum { LENGTH_IN_ENCLOSURE = 1 };
 
 enum { RECORD_CALL_SHIFT = 4, RECORD_VALUE_SHIFT = 9, STAMP_WORDS = 2, THREAD_NAME_SIZE = 16 };
 

@@ -11,7 +11,7 @@ enum { MAX_EVENTS_AT_ONCE = 512 };
 enum event_type { EVENT_ALLOCATE, EVENT_FREE, EVENT_MAP, EVENT_UNMAP, EVENT_SLAB };
 
 struct event {
-    uint64_t address, size;
+    uint64_t address, size; /* A free has a size only if it is a resizing in an enclosure. */
     uint64_t stamp;
     uint32_t node;
     uint32_t flags; /* Of a mapping, like the protection. */

@@ -114,10 +114,8 @@ static uint64_t take_size(struct slabs *slabs, uint64_t address)
 static bool add_block(struct slabs *slabs, const struct event *event)
 {
     bool is_slab = event->type == EVENT_SLAB, is_new;
-    uint64_t earlier = take_size(slabs, event->address), size = event->size | (is_slab ? IS_SLAB : 0);
-    /* A pool that resizes a slab keeps the pieces, so the release that follows must free none. */
-    if (is_slab && !event->size)
-        size = earlier & IS_SLAB;
+    uint64_t size = event->size | (is_slab ? IS_SLAB : 0);
+    take_size(slabs, event->address);
     if (size < SMALLEST_SLAB_OF_PROGRAM || is_full(slabs, &slabs->sizes))
         return true;
     struct table_entry *entry = table_insert(&slabs->sizes, event->address, &is_new);
@@ -134,7 +132,9 @@ static bool release(struct slabs *slabs, struct sink *sink, const struct event *
         return true;
     }
     uint64_t size = take_size(slabs, event->address);
-    free_pieces(slabs, sink, event, size & ~IS_SLAB);
+    /* A pool that resizes a slab keeps the pieces. */
+    if (!event->size)
+        free_pieces(slabs, sink, event, size & ~IS_SLAB);
     return !(size & IS_SLAB);
 }
 

@@ -226,15 +226,14 @@ __attribute__((noinline)) static size_t read_rare(struct merge *merge, struct st
         if (!merge->follows_slabs || !event.address || event.size >> SIZE_BITS || event.call == CALL_POOL)
             break;
         event.type = EVENT_SLAB;
-        if (event.size)
-            settle_reused(merge, &event);
+        settle_reused(merge, &event);
         *add_event(merge) = event;
         return 1;
     case RECORD_RELEASING:
         /* No call can release that much, so this one will fail. */
         if (event.size >> SIZE_BITS)
             return 1;
-        event.type = event.size ? EVENT_UNMAP : EVENT_FREE;
+        event.type = event.size > LENGTH_IN_ENCLOSURE ? EVENT_UNMAP : EVENT_FREE;
         begin_release(merge, &event);
         return 1;
     case RECORD_RELEASED:

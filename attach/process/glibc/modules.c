@@ -62,6 +62,12 @@ unsigned program_glibc_minor(const struct program *program)
     return newest;
 }
 
+bool libc_malloc_may_forward(const struct program *program)
+{
+    enum { FIRST_MINOR_WITHOUT_MALLOC_HOOK = 34 };
+    return program_glibc_minor(program) < FIRST_MINOR_WITHOUT_MALLOC_HOOK;
+}
+
 bool libc_check_release(const struct program *program, struct error *error)
 {
     if (program_glibc_minor(program) >= OLDEST_MINOR)
