@@ -229,10 +229,16 @@ def test_registers_red_zone_errno_and_dlerror_are_kept(spawn):
     expect_intact(process)
 
 
+def test_a_cpu_without_xsave_will_do(spawn):
+    process = ready(spawn(target("idle")))
+    cycle(process.pid, 2, command=[target("without_request", "-DNO_XSAVE"), COMMAND])
+    assert process.ask() == "alive"
+
+
 @pytest.mark.parametrize("kernel", ["this", "before 5.13"])
 def test_a_restartable_sequence_is_aborted(spawn, kernel):
     process = ready(spawn(target("rseq")))
-    cycle(process.pid, 2, command=[COMMAND] if kernel == "this" else [target("without_rseq_request"), COMMAND])
+    cycle(process.pid, 2, command=[COMMAND] if kernel == "this" else [target("without_request"), COMMAND])
     expect_intact(process)
 
 

@@ -22,7 +22,8 @@ void stamp_clock_init(struct stamp_clock *clock)
 {
     char source[32];
     file_read_start("/sys/devices/system/clocksource/clocksource0/current_clocksource", source, sizeof source);
-    *clock = (struct stamp_clock){.uses_cpu_counter = strcmp(source, CPU_COUNTER_CLOCKSOURCE "\n") == 0};
+    *clock = (struct stamp_clock){.uses_cpu_counter =
+                                      strcmp(source, CPU_COUNTER_CLOCKSOURCE "\n") == 0 && cpu_has_counter()};
     read_both(clock, &clock->start_ns, &clock->start_stamp);
 }
 

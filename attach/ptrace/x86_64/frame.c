@@ -4,6 +4,7 @@
 #include "attach/process/procfs.h"
 
 #include <cpuid.h>
+#include <errno.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/ptrace.h>
@@ -79,6 +80,11 @@ bool cpu_vectors_save(struct cpu_vectors *vectors, pid_t thread)
     /* This leaves room for the end mark that a frame adds. */
     struct iovec area = {vectors->bytes, sizeof vectors->bytes - sizeof(uint64_t)};
     bool saved = ptrace(PTRACE_GETREGSET, thread, NT_X86_XSTATE, &area) == 0;
+    /* A virtual machine may have no XSAVE, and then has only the registers that come before the header. */
+    if (!saved && errno == ENODEV) {
+        area.iov_len = HEADER_OFFSET;
+        saved = ptrace(PTRACE_GETREGSET, thread, NT_PRFPREG, &area) == 0;
+    }
     vectors->size = area.iov_len;
     return saved;
 }
@@ -86,7 +92,7 @@ bool cpu_vectors_save(struct cpu_vectors *vectors, pid_t thread)
 bool cpu_vectors_restore(struct cpu_vectors *vectors, pid_t thread)
 {
     struct iovec area = {vectors->bytes, vectors->size};
-    return ptrace(PTRACE_SETREGSET, thread, NT_X86_XSTATE, &area) == 0;
+    return ptrace(PTRACE_SETREGSET, thread, vectors->size > HEADER_OFFSET ? NT_X86_XSTATE : NT_PRFPREG, &area) == 0;
 }
 
 /* A virtual machine traps cpuid, which is slow. */
@@ -103,6 +109,12 @@ static uint32_t feature_end(unsigned feature)
 
 void cpu_vectors_for_frame(const struct cpu_vectors *vectors, struct cpu_vectors *result)
 {
+    if (vectors->size == HEADER_OFFSET) {
+        memcpy(result->bytes, vectors->bytes, SOFTWARE_BYTES_OFFSET);
+        memset(result->bytes + SOFTWARE_BYTES_OFFSET, 0, HEADER_OFFSET - SOFTWARE_BYTES_OFFSET);
+        result->size = HEADER_OFFSET;
+        return;
+    }
     uint64_t features, in_use;
     memcpy(&features, vectors->bytes + SOFTWARE_BYTES_OFFSET, sizeof features);
     memcpy(&in_use, vectors->bytes + HEADER_OFFSET, sizeof in_use);

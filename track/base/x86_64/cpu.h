@@ -78,6 +78,15 @@ static inline uintptr_t cpu_return_address(uintptr_t sp)
     return *(const uintptr_t *)cpu_return_address_slot(sp);
 }
 
+/* A virtual machine may lack the instruction that cpu_counter() uses, though its kernel trusts the counter. */
+static inline bool cpu_has_counter(void)
+{
+    enum { RDTSCP_BIT = 27 };
+    uint32_t leaf = 0x80000001, features;
+    __asm__("cpuid" : "+a"(leaf), "=d"(features) : : "rbx", "rcx");
+    return features >> RDTSCP_BIT & 1;
+}
+
 /* Waits for all earlier loads, then reads a counter that all CPUs share. */
 static inline uint64_t cpu_counter(uint32_t *cpu)
 {
